@@ -1,0 +1,70 @@
+//===- FlashMSA.h - The flashmsa dialect ------------------------*- C++ -*-===//
+
+#ifndef FLASHMSA_DIALECT_FLASHMSA_IR_FLASHMSA_H
+#define FLASHMSA_DIALECT_FLASHMSA_IR_FLASHMSA_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include <array>
+
+namespace mlir::flashmsa {
+
+/// The axes of queries, keys, values and outputs. The first three are also the
+/// axes of a log-sum-exp.
+enum Axis : uint8_t { kBatch, kHeads, kLength, kDim };
+
+constexpr int64_t kMaxHeadDim = 256;
+/// The greatest length, number of heads and batch size.
+constexpr int64_t kMaxExtent = INT32_MAX;
+
+struct MaskParameter {
+  llvm::StringLiteral name;
+  int64_t least;
+};
+
+namespace detail {
+LogicalResult verifyNamedMask(Operation *op, ArrayRef<MaskParameter> list,
+                              ArrayRef<int64_t> statics, ValueRange dynamics);
+} // namespace detail
+
+/// The trait of the ops that abbreviate a common mask.
+template <typename ConcreteOp>
+class NamedMask : public OpTrait::TraitBase<ConcreteOp, NamedMask> {
+public:
+  /// The op's parameters, in the order in which they are written.
+  SmallVector<OpFoldResult> getParameters() {
+    auto op = cast<ConcreteOp>(this->getOperation());
+    return getMixedValues(op.getStaticParameters(), op.getDynamicParameters(),
+                          op.getContext());
+  }
+
+  static LogicalResult verifyTrait(Operation *op) {
+    auto mask = cast<ConcreteOp>(op);
+    return detail::verifyNamedMask(op, ConcreteOp::getParameterList(),
+                                   mask.getStaticParameters(),
+                                   mask.getDynamicParameters());
+  }
+};
+
+ParseResult
+parseMaskParameters(OpAsmParser &parser,
+                    SmallVectorImpl<OpAsmParser::UnresolvedOperand> &dynamics,
+                    DenseI64ArrayAttr &statics, ArrayRef<MaskParameter> list);
+void printMaskParameters(OpAsmPrinter &printer, Operation *op,
+                         ValueRange dynamics, ArrayRef<int64_t> statics,
+                         ArrayRef<MaskParameter> list);
+
+} // namespace mlir::flashmsa
+
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSADialect.h.inc"
+
+#define GET_OP_CLASSES
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSAOps.h.inc"
+
+#endif // FLASHMSA_DIALECT_FLASHMSA_IR_FLASHMSA_H

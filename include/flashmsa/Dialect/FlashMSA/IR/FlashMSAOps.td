@@ -1,0 +1,2 @@
+include "flashmsa/Dialect/FlashMSA/IR/AttentionOps.td"
+include "flashmsa/Dialect/FlashMSA/IR/MaskOps.td"

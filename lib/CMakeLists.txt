@@ -1,0 +1,15 @@
+add_subdirectory(Dialect/FlashMSA/IR)
+add_subdirectory(Pipelines)
+add_subdirectory(Support)
+add_subdirectory(Tools)
+
+# The one shared library: the C API and the tools, with LLVM, MLIR and the C++
+# library inside it and hidden.
+add_library(flashmsa SHARED ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(flashmsa PRIVATE
+  "$<LINK_LIBRARY:WHOLE_ARCHIVE,FlashMSATools>"
+  ${FLASHMSA_UPSTREAM_ARCHIVES} -l:libz.a -l:libzstd.a)
+target_link_options(flashmsa PRIVATE
+  -static-libstdc++ -static-libgcc
+  LINKER:--gc-sections,--icf=all,--no-undefined,--build-id
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,4 @@
+flashmsa_library(FlashMSADialect
+  AttentionOps.cpp
+  FlashMSADialect.cpp
+  MaskOps.cpp)

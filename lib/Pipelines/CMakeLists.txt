@@ -1,0 +1,6 @@
+flashmsa_library(FlashMSAPipelines
+  Registration.cpp
+  UpstreamRegistration.cpp
+  LINK
+  FlashMSADialect
+  FlashMSASupport)

@@ -1,0 +1,1 @@
+flashmsa_library(FlashMSASupport Expr.cpp)

@@ -1,0 +1,277 @@
+//===- Expr.cpp - Arithmetic and control flow, written as such ------------===//
+
+#include "flashmsa/Support/Expr.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace mlir::flashmsa {
+
+SmallVector<Value> toValues(ArrayRef<Expr> exprs) {
+  return {exprs.begin(), exprs.end()};
+}
+
+static bool isFloat(Value value) {
+  return isa<FloatType>(getElementTypeOrSelf(value));
+}
+
+//===----------------------------------------------------------------------===//
+// Conversions
+//===----------------------------------------------------------------------===//
+
+static Type withElement(Type type, Type element) {
+  auto shaped = dyn_cast<ShapedType>(type);
+  return shaped ? shaped.clone(element) : element;
+}
+
+template <typename IndexCast, typename Extend>
+static Expr resizeInteger(Expr value, Type element) {
+  Emitter &e = value.getEmitter();
+  Type from = getElementTypeOrSelf(value);
+  Type type = withElement(value.getType(), element);
+  if (from == element)
+    return value;
+  if (from.isIndex() || element.isIndex())
+    return e.make<IndexCast>(type, value);
+  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
+    return e.make<Extend>(type, value);
+  return e.make<arith::TruncIOp>(type, value);
+}
+
+Expr Expr::toUnsigned(Type element) const {
+  return resizeInteger<arith::IndexCastUIOp, arith::ExtUIOp>(*this, element);
+}
+
+Expr Expr::to(Type element) const {
+  Emitter &e = *emitter;
+  Type from = getElementTypeOrSelf(*this);
+  Type type = withElement(getType(), element);
+  bool toFloat = isa<FloatType>(element);
+  if (from == element)
+    return *this;
+  if (from.isInteger(1))
+    return toUnsigned(e.getI32Type()).to(element);
+  if (!isFloat(*this) && !toFloat)
+    return resizeInteger<arith::IndexCastOp, arith::ExtSIOp>(*this, element);
+  if (from.isIndex() || element.isIndex())
+    return to(e.getI64Type()).to(element);
+  if (!isFloat(*this))
+    return e.make<arith::SIToFPOp>(type, *this);
+  if (!toFloat)
+    return e.make<arith::FPToSIOp>(type, *this);
+  if (from.getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth())
+    return to(e.getF32Type()).to(element);
+  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
+    return e.make<arith::ExtFOp>(type, *this);
+  return e.make<arith::TruncFOp>(type, *this);
+}
+
+//===----------------------------------------------------------------------===//
+// Emitter
+//===----------------------------------------------------------------------===//
+
+Exprs Emitter::wrap(ValueRange values) {
+  return llvm::map_to_vector<4>(values,
+                                [&](Value value) { return (*this)(value); });
+}
+
+Expr Emitter::constant(Type type, Term term) {
+  if (auto *expr = std::get_if<Expr>(&term.value))
+    return *expr;
+  auto *integer = std::get_if<int64_t>(&term.value);
+  if (isa<FloatType>(type)) {
+    double real =
+        integer ? static_cast<double>(*integer) : std::get<double>(term.value);
+    return (*this)(arith::ConstantOp::create(*this, getFloatAttr(type, real)));
+  }
+  unsigned width = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+  APInt bits = APInt(64, std::get<int64_t>(term.value)).sextOrTrunc(width);
+  return (*this)(arith::ConstantOp::create(*this, getIntegerAttr(type, bits)));
+}
+
+Expr Emitter::dim(Value shaped, int64_t axis) {
+  if (isa<TensorType>(shaped.getType()))
+    return make<tensor::DimOp>(shaped, axis);
+  return make<memref::DimOp>(shaped, axis);
+}
+
+Exprs Emitter::inlineBlock(Block &block, ArrayRef<Expr> arguments,
+                           IRMapping mapping) {
+  mapping.map(block.getArguments(), toValues(arguments));
+  for (Operation &op : block.without_terminator())
+    clone(op, mapping);
+  return llvm::map_to_vector<4>(
+      block.getTerminator()->getOperands(),
+      [&](Value value) { return (*this)(mapping.lookupOrDefault(value)); });
+}
+
+void Emitter::when(Expr condition, function_ref<void()> body) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(
+      scf::IfOp::create(*this, condition, /*withElseRegion=*/false)
+          .thenBlock());
+  body();
+}
+
+/// Runs `body` with the emitter at the end of `block`, and yields its results.
+static void fill(Emitter &e, Block *block, function_ref<Exprs()> body) {
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToEnd(block);
+  scf::YieldOp::create(e, toValues(body()));
+}
+
+/// A callback for the builders of `scf` ops, which leaves the block empty.
+static constexpr auto kLeaveEmpty = [](OpBuilder &, Location, auto...) {};
+
+Exprs Emitter::ifElse(Expr condition, function_ref<Exprs()> thenBody,
+                      function_ref<Exprs()> elseBody) {
+  auto branch = [&](function_ref<Exprs()> body) {
+    return [this, body](OpBuilder &builder, Location) {
+      fill(*this, builder.getInsertionBlock(), body);
+    };
+  };
+  return wrap(
+      scf::IfOp::create(*this, condition, branch(thenBody), branch(elseBody))
+          .getResults());
+}
+
+Exprs Emitter::forLoop(Term begin, Expr end, Term step, ArrayRef<Expr> state,
+                       function_ref<Exprs(Expr, ArrayRef<Expr>)> body) {
+  Expr first = constant(end.getType(), begin);
+  Expr stride = constant(end.getType(), step);
+  auto loop = scf::ForOp::create(*this, first, end, stride, toValues(state),
+                                 kLeaveEmpty);
+  fill(*this, loop.getBody(), [&] {
+    return body((*this)(loop.getInductionVar()),
+                wrap(loop.getRegionIterArgs()));
+  });
+  return wrap(loop.getResults());
+}
+
+Exprs Emitter::whileLoop(ArrayRef<Expr> state,
+                         function_ref<Expr(ArrayRef<Expr>)> condition,
+                         function_ref<Exprs(ArrayRef<Expr>)> body) {
+  SmallVector<Value> inits = toValues(state);
+  auto loop = scf::WhileOp::create(*this, TypeRange(ValueRange(inits)), inits,
+                                   kLeaveEmpty, kLeaveEmpty);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(loop.getBeforeBody());
+  scf::ConditionOp::create(*this, condition(wrap(loop.getBeforeArguments())),
+                           loop.getBeforeArguments());
+  fill(*this, loop.getAfterBody(),
+       [&] { return body(wrap(loop.getAfterArguments())); });
+  return wrap(loop.getResults());
+}
+
+void Emitter::parallel(ArrayRef<Expr> extents,
+                       function_ref<void(ArrayRef<Expr>)> body) {
+  SmallVector<Value> zeros(extents.size(), index(0));
+  SmallVector<Value> ones(extents.size(), index(1));
+  auto loop = scf::ParallelOp::create(*this, zeros, toValues(extents), ones);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  body(wrap(loop.getInductionVars()));
+}
+
+//===----------------------------------------------------------------------===//
+// Operators
+//===----------------------------------------------------------------------===//
+
+/// Turns `terms`, of which one at least is an Expr, into operands of one type.
+static Exprs resolve(std::initializer_list<Term> terms) {
+  Expr model = std::get<Expr>(llvm::find_if(terms, [](const Term &term) {
+                                return std::holds_alternative<Expr>(term.value);
+                              })->value);
+  Emitter &e = model.getEmitter();
+  Exprs operands;
+  for (const Term &term : terms)
+    operands.push_back(e.constant(getElementTypeOrSelf(model), term));
+  e.unifyShapes(operands);
+  return operands;
+}
+
+template <typename IntegerOp, typename FloatOp = IntegerOp>
+static Expr binary(Term a, Term b) {
+  Exprs x = resolve({a, b});
+  Emitter &e = x[0].getEmitter();
+  return isFloat(x[0]) ? e.make<FloatOp>(x[0], x[1])
+                       : e.make<IntegerOp>(x[0], x[1]);
+}
+
+using IntOrder = arith::CmpIPredicate;
+using FloatOrder = arith::CmpFPredicate;
+
+static Expr compare(IntOrder ints, FloatOrder floats, Term a, Term b) {
+  Exprs x = resolve({a, b});
+  Emitter &e = x[0].getEmitter();
+  return isFloat(x[0]) ? e.make<arith::CmpFOp>(floats, x[0], x[1])
+                       : e.make<arith::CmpIOp>(ints, x[0], x[1]);
+}
+
+using namespace arith;
+
+Expr operator+(Term a, Term b) { return binary<AddIOp, AddFOp>(a, b); }
+Expr operator-(Term a, Term b) { return binary<SubIOp, SubFOp>(a, b); }
+Expr operator*(Term a, Term b) { return binary<MulIOp, MulFOp>(a, b); }
+Expr operator/(Term a, Term b) { return binary<DivSIOp, DivFOp>(a, b); }
+Expr operator%(Term a, Term b) { return binary<RemSIOp, RemFOp>(a, b); }
+Expr operator&(Term a, Term b) { return binary<AndIOp>(a, b); }
+Expr operator|(Term a, Term b) { return binary<OrIOp>(a, b); }
+Expr operator^(Term a, Term b) { return binary<XOrIOp>(a, b); }
+Expr operator<<(Term a, Term b) { return binary<ShLIOp>(a, b); }
+Expr operator>>(Term a, Term b) { return binary<ShRSIOp>(a, b); }
+Expr min(Term a, Term b) { return binary<MinSIOp, MinNumFOp>(a, b); }
+Expr max(Term a, Term b) { return binary<MaxSIOp, MaxNumFOp>(a, b); }
+Expr floorDiv(Term a, Term b) { return binary<FloorDivSIOp>(a, b); }
+Expr udiv(Term a, Term b) { return binary<DivUIOp>(a, b); }
+Expr urem(Term a, Term b) { return binary<RemUIOp>(a, b); }
+Expr ushr(Term a, Term b) { return binary<ShRUIOp>(a, b); }
+Expr ceilDiv(Term a, Term b) { return binary<CeilDivUIOp>(a, b); }
+
+Expr operator<(Term a, Term b) {
+  return compare(IntOrder::slt, FloatOrder::OLT, a, b);
+}
+Expr operator<=(Term a, Term b) {
+  return compare(IntOrder::sle, FloatOrder::OLE, a, b);
+}
+Expr operator>(Term a, Term b) {
+  return compare(IntOrder::sgt, FloatOrder::OGT, a, b);
+}
+Expr operator>=(Term a, Term b) {
+  return compare(IntOrder::sge, FloatOrder::OGE, a, b);
+}
+Expr eq(Term a, Term b) { return compare(IntOrder::eq, FloatOrder::OEQ, a, b); }
+Expr ne(Term a, Term b) { return compare(IntOrder::ne, FloatOrder::UNE, a, b); }
+
+Expr operator-(Expr a) {
+  return isFloat(a) ? a.getEmitter().make<NegFOp>(a) : 0 - a;
+}
+
+Expr operator~(Expr a) { return a ^ -1; }
+
+Expr select(Expr condition, Term a, Term b) {
+  Exprs x = resolve({a, b});
+  x.push_back(condition);
+  Emitter &e = condition.getEmitter();
+  e.unifyShapes(x);
+  return e.make<arith::SelectOp>(x[2], x[0], x[1]);
+}
+
+Expr clamp(Term value, Term low, Term high) {
+  return max(min(value, high), low);
+}
+
+Expr abs(Expr a) {
+  return isFloat(a) ? a.getEmitter().make<math::AbsFOp>(a) : max(a, -a);
+}
+
+Expr fma(Term a, Term b, Term c) {
+  Exprs x = resolve({a, b, c});
+  return x[0].getEmitter().make<math::FmaOp>(x[0], x[1], x[2]);
+}
+
+} // namespace mlir::flashmsa

@@ -1,0 +1,1 @@
+flashmsa_library(FlashMSATools Opt.cpp LINK FlashMSAPipelines)
