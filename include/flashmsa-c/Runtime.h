@@ -94,6 +94,9 @@ int32_t flashmsaRtLaunch(FlashmsaKernel *kernel, int64_t blocks,
                          int64_t threads, int64_t sharedBytes,
                          void **parameters, void *stream);
 
+/** Unloads the kernels of a cubin, which may not be launched again. */
+void flashmsaRtUnloadImage(const void *image);
+
 /** The multiprocessors of the current GPU, or 1 if there is none. */
 int64_t flashmsaRtMultiprocessorCount(void);
 

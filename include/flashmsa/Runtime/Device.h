@@ -1,0 +1,51 @@
+//===- Device.h - The GPU, for a host without a framework -------*- C++ -*-===//
+//
+// Functions that return int32_t return a FlashmsaStatus. All of them work on
+// the current context and its null stream.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FLASHMSA_RUNTIME_DEVICE_H
+#define FLASHMSA_RUNTIME_DEVICE_H
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace mlir::flashmsa::runtime {
+
+struct DeviceInfo {
+  std::string name;
+  /// The compute capability: 90 for 9.0.
+  int capability = 0;
+
+  /// Whether this GPU runs a cubin for `chip`, such as "sm_90a".
+  bool runs(std::string_view chip) const;
+  /// Fails unless it does.
+  int32_t require(std::string_view chip) const;
+};
+
+int32_t getDeviceInfo(DeviceInfo &info);
+
+struct DeviceFree {
+  void operator()(void *memory) const;
+};
+using DeviceMemory = std::unique_ptr<void, DeviceFree>;
+
+int32_t allocateOnDevice(int64_t bytes, DeviceMemory &memory);
+int32_t fillOnDevice(void *device, uint8_t value, int64_t bytes,
+                     void *stream = nullptr);
+
+/// Waits for the stream, and reports any fault of its kernels.
+int32_t synchronize(void *stream = nullptr);
+
+/// Measures the GPU's time for the work that `enqueue` queues. The stream is
+/// held meanwhile, so that the host's time to queue it does not count.
+int32_t timeOnDevice(const std::function<int32_t()> &enqueue,
+                     float &milliseconds);
+
+} // namespace mlir::flashmsa::runtime
+
+#endif // FLASHMSA_RUNTIME_DEVICE_H
