@@ -53,6 +53,9 @@ int32_t flashmsaLoad(const char *object, size_t objectSize,
                      FlashmsaProgram **program);
 int32_t flashmsaLookup(FlashmsaProgram *program, const char *name,
                        FlashmsaFunction *function);
+
+/** Call this only once the program's work is done, and no CUDA graph holds its
+ * kernels. */
 void flashmsaUnload(FlashmsaProgram *program);
 
 #ifdef __cplusplus

@@ -1,0 +1,1 @@
+flashmsa_library(FlashMSACAPI Compiler.cpp LINK FlashMSACompiler)

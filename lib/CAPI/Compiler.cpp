@@ -1,0 +1,101 @@
+//===- Compiler.cpp - The C interface of the compiler ---------------------===//
+
+#include "flashmsa-c/Compiler.h"
+
+#include "flashmsa/Compiler/Program.h"
+#include "flashmsa/Compiler/Source.h"
+#include "flashmsa/Runtime/Status.h"
+
+#include <cstdlib>
+#include <cstring>
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using llvm::Expected;
+
+static Program *unwrap(FlashmsaProgram *program) {
+  return reinterpret_cast<Program *>(program);
+}
+
+/// Moves the value of `result` to `value`, or records its error as `status`.
+template <typename T>
+static int32_t take(Expected<T> result, T &value, FlashmsaStatus status) {
+  if (llvm::Error error = std::move(result).moveInto(value))
+    return runtime::fail(status, toString(std::move(error)));
+  return FLASHMSA_SUCCESS;
+}
+
+static int32_t requireNonNull(const void *pointer, StringRef name) {
+  if (pointer)
+    return FLASHMSA_SUCCESS;
+  return runtime::fail(FLASHMSA_INVALID_ARGUMENT,
+                       ("the argument '" + name + "' is null").str());
+}
+
+static int32_t lookupTarget(const char *name, Target &target) {
+  FLASHMSA_TRY(requireNonNull(name, "target"));
+  return take(Target::lookup(name), target, FLASHMSA_INVALID_ARGUMENT);
+}
+
+/// Hands `result` to the caller, with a null byte after its end.
+static int32_t giveBytes(Expected<std::string> result, FlashmsaBytes &bytes) {
+  std::string text;
+  FLASHMSA_TRY(take(std::move(result), text, FLASHMSA_COMPILE_ERROR));
+  auto *data = static_cast<char *>(std::malloc(text.size() + 1));
+  if (!data)
+    return runtime::fail(FLASHMSA_OUT_OF_MEMORY, "out of host memory");
+  std::memcpy(data, text.c_str(), text.size() + 1);
+  bytes = {data, text.size()};
+  return FLASHMSA_SUCCESS;
+}
+
+void flashmsaFreeBytes(FlashmsaBytes bytes) { std::free(bytes.data); }
+
+int32_t flashmsaFingerprint(const char *target, const char *ptxas,
+                            FlashmsaBytes *fingerprint) {
+  FLASHMSA_TRY(requireNonNull(fingerprint, "fingerprint"));
+  *fingerprint = {};
+  Target known;
+  FLASHMSA_TRY(lookupTarget(target, known));
+  return giveBytes(getFingerprint(known, ptxas), *fingerprint);
+}
+
+int32_t flashmsaCompile(const char *source, size_t sourceSize,
+                        const char *target, const char *options,
+                        const char *ptxas, FlashmsaBytes *object) {
+  FLASHMSA_TRY(requireNonNull(object, "object"));
+  *object = {};
+  FLASHMSA_TRY(requireNonNull(source, "source"));
+  CompileOptions settings;
+  FLASHMSA_TRY(lookupTarget(target, settings.target));
+  settings.pipelineOptions = StringRef(options);
+  settings.ptxas = StringRef(ptxas);
+
+  std::unique_ptr<Source> parsed;
+  FLASHMSA_TRY(take(Source::parse({StringRef(source, sourceSize), "<source>"}),
+                    parsed, FLASHMSA_COMPILE_ERROR));
+  return giveBytes(parsed->compile(settings, Artifact::Object), *object);
+}
+
+int32_t flashmsaLoad(const char *object, size_t objectSize,
+                     FlashmsaProgram **program) {
+  FLASHMSA_TRY(requireNonNull(program, "program"));
+  *program = nullptr;
+  FLASHMSA_TRY(requireNonNull(object, "object"));
+  std::unique_ptr<Program> loaded;
+  FLASHMSA_TRY(take(Program::load({object, objectSize}), loaded,
+                    FLASHMSA_INVALID_ARGUMENT));
+  *program = reinterpret_cast<FlashmsaProgram *>(loaded.release());
+  return FLASHMSA_SUCCESS;
+}
+
+int32_t flashmsaLookup(FlashmsaProgram *program, const char *name,
+                       FlashmsaFunction *function) {
+  FLASHMSA_TRY(requireNonNull(program, "program"));
+  FLASHMSA_TRY(requireNonNull(name, "name"));
+  FLASHMSA_TRY(requireNonNull(function, "function"));
+  return take(unwrap(program)->lookup(name), *function,
+              FLASHMSA_INVALID_ARGUMENT);
+}
+
+void flashmsaUnload(FlashmsaProgram *program) { delete unwrap(program); }

@@ -1,0 +1,12 @@
+flashmsa_library(FlashMSACompiler
+  Backend.cpp
+  DeviceCode.cpp
+  Fingerprint.cpp
+  HostCode.cpp
+  Program.cpp
+  Ptxas.cpp
+  Source.cpp
+  Target.cpp
+  LINK
+  FlashMSAPipelines
+  FlashMSARuntime)

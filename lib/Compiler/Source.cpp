@@ -1,0 +1,152 @@
+//===- Source.cpp - From MLIR source to machine code ----------------------===//
+
+#include "flashmsa/Compiler/Source.h"
+
+#include "DeviceCode.h"
+#include "HostCode.h"
+#include "flashmsa/Pipelines/Registration.h"
+
+#include "mlir/IR/Threading.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using llvm::Error;
+using llvm::Expected;
+
+char DiagnosticError::ID;
+
+std::unique_ptr<llvm::MemoryBuffer>
+flashmsa::stripByteOrderMark(llvm::MemoryBufferRef buffer) {
+  StringRef text = buffer.getBuffer();
+  text.consume_front("\xEF\xBB\xBF");
+  return llvm::MemoryBuffer::getMemBufferCopy(text,
+                                              buffer.getBufferIdentifier());
+}
+
+static DialectRegistry createRegistry() {
+  DialectRegistry registry;
+  registerDialects(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+  return registry;
+}
+
+Source::Source() : context(createRegistry()) {
+  context.printOpOnDiagnostic(false);
+}
+
+Error Source::flushDiagnostics(LogicalResult result) {
+  std::string text = std::exchange(diagnostics, {});
+  if (failed(result))
+    return llvm::make_error<DiagnosticError>(
+        text.empty() ? "error: compilation failed" : StringRef(text).rtrim());
+  llvm::errs() << text;
+  return Error::success();
+}
+
+Expected<std::unique_ptr<Source>> Source::parse(llvm::MemoryBufferRef buffer) {
+  std::unique_ptr<Source> source(new Source);
+  source->sourceMgr.AddNewSourceBuffer(stripByteOrderMark(buffer), SMLoc());
+  source->module =
+      parseSourceFile<ModuleOp>(source->sourceMgr, &source->context);
+  if (Error error = source->flushDiagnostics(success(!!source->module)))
+    return error;
+  if (source->module->getOps<FunctionOpInterface>().empty() &&
+      source->module->getOps<gpu::GPUModuleOp>().empty())
+    return llvm::createStringError("'" + buffer.getBufferIdentifier() +
+                                   "' holds no function");
+  return source;
+}
+
+static bool isLowered(ModuleOp module) {
+  return llvm::all_of(module.getOps(), [](Operation &op) {
+    return isa<gpu::GPUModuleOp>(op) ||
+           isa_and_present<LLVM::LLVMDialect>(op.getDialect());
+  });
+}
+
+static LogicalResult runPipeline(ModuleOp module,
+                                 const CompileOptions &options) {
+  [[maybe_unused]] static const bool registered = (registerPasses(), true);
+
+  const Target &target = options.target;
+  std::string pipelineOptions = options.pipelineOptions;
+  if (target.isGpu())
+    pipelineOptions = ("chip=" + target.name + " " + pipelineOptions).str();
+
+  auto passes = PassManager::on<ModuleOp>(module.getContext());
+  const PassPipelineInfo *pipeline = PassPipelineInfo::lookup(target.pipeline);
+  auto ignoreError = [](const Twine &) { return failure(); };
+  Location nowhere = UnknownLoc::get(module.getContext());
+  if (!pipeline)
+    return emitError(nowhere) << "this build lacks --" << target.pipeline;
+  if (failed(pipeline->addToPipeline(passes, StringRef(pipelineOptions).trim(),
+                                     ignoreError)))
+    return emitError(nowhere) << "'" << options.pipelineOptions
+                              << "' are not options of --" << target.pipeline;
+  return passes.run(module);
+}
+
+static FailureOr<std::string> generate(ModuleOp module,
+                                       const CompileOptions &options,
+                                       Artifact artifact, const Ptxas *ptxas) {
+  if (!isLowered(module) && failed(runPipeline(module, options)))
+    return failure();
+
+  auto gpuModules = llvm::to_vector(module.getOps<gpu::GPUModuleOp>());
+  if (!options.target.isGpu()) {
+    if (!gpuModules.empty())
+      return gpuModules.front().emitError("GPU code needs a GPU as its target");
+    return emitHostCode(module, {}, options.target, artifact);
+  }
+
+  if (artifact != Artifact::Object) {
+    if (gpuModules.empty())
+      return module.emitError("the module has no GPU kernel to emit");
+    return emitDeviceCode(gpuModules, options, artifact, ptxas);
+  }
+
+  SmallVector<DeviceImage> images(gpuModules.size());
+  auto assemble = [&](size_t i) -> LogicalResult {
+    FailureOr<std::string> cubin =
+        emitDeviceCode(gpuModules[i], options, Artifact::Cubin, ptxas);
+    if (failed(cubin))
+      return failure();
+    images[i] = {gpuModules[i].getName(), std::move(*cubin)};
+    return success();
+  };
+  if (failed(failableParallelForEachN(module.getContext(), 0, images.size(),
+                                      assemble)))
+    return failure();
+  return emitHostCode(module, images, options.target, artifact);
+}
+
+Expected<std::string> Source::compile(const CompileOptions &options,
+                                      Artifact artifact) {
+  bool isGpu = options.target.isGpu();
+  if (!isGpu && (artifact == Artifact::Ptx || artifact == Artifact::Cubin))
+    return llvm::createStringError(
+        "PTX and cubins need an NVIDIA target, such as sm_90a");
+
+  std::optional<Ptxas> ptxas;
+  if (isGpu && (artifact == Artifact::Cubin || artifact == Artifact::Object))
+    if (Error error =
+            Ptxas::find(options.target, options.ptxas).moveInto(ptxas))
+      return error;
+
+  OwningOpRef<ModuleOp> copy = module->clone();
+  FailureOr<std::string> code =
+      generate(*copy, options, artifact, ptxas ? &*ptxas : nullptr);
+  if (Error error = flushDiagnostics(code))
+    return error;
+  return std::move(*code);
+}
