@@ -1,5 +1,8 @@
+add_subdirectory(CAPI)
+add_subdirectory(Compiler)
 add_subdirectory(Dialect/FlashMSA/IR)
 add_subdirectory(Pipelines)
+add_subdirectory(Runtime)
 add_subdirectory(Support)
 add_subdirectory(Tools)
 
@@ -7,9 +10,13 @@ add_subdirectory(Tools)
 # library inside it and hidden.
 add_library(flashmsa SHARED ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(flashmsa PRIVATE
-  "$<LINK_LIBRARY:WHOLE_ARCHIVE,FlashMSATools>"
+  "$<LINK_LIBRARY:WHOLE_ARCHIVE,FlashMSACAPI,FlashMSATools>"
   ${FLASHMSA_UPSTREAM_ARCHIVES} -l:libz.a -l:libzstd.a)
 target_link_options(flashmsa PRIVATE
   -static-libstdc++ -static-libgcc
   LINKER:--gc-sections,--icf=all,--no-undefined,--build-id
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+install(TARGETS flashmsa DESTINATION lib COMPONENT tools)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/flashmsa-c
+        DESTINATION include COMPONENT tools)

@@ -1,16 +1,60 @@
 # ruff: noqa: F821  (lit defines `config`)
+"""Features: `ptxas` where the compiler finds an assembler for sm_90a, `gpu` where sm_90a code runs."""
+
+import ctypes
 import os
+import shlex
 from pathlib import Path
 
 import lit.formats
+
+source = Path(__file__).parent
+build = Path(config.flashmsa_build_dir)
+
+
+def has_ptxas():
+    library = ctypes.CDLL(str(build / "lib" / "libflashmsa.so"))
+    fingerprint = (ctypes.c_size_t * 2)()
+    return library.flashmsaFingerprint(b"sm_90a", None, fingerprint) == 0
+
+
+def has_hopper():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceComputeCapability(
+        ctypes.byref(major), ctypes.byref(minor), 0
+    ):
+        return False
+    return (major.value, minor.value) == (9, 0)
+
 
 config.name = "flashmsa"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs", "python"]
-
-build = Path(config.flashmsa_build_dir)
-config.test_source_root = str(Path(__file__).parent)
+config.test_source_root = str(source)
 config.test_exec_root = str(build / "test")
-config.environment["PATH"] = os.pathsep.join([str(build / "bin"), config.llvm_tools_dir, os.environ["PATH"]])
-config.substitutions.append(("%examples", str(Path(__file__).parent.parent / "examples")))
+
+config.environment["PATH"] = os.pathsep.join(
+    [str(build / "bin"), str(build / "test" / "bin"), config.llvm_tools_dir, os.environ["PATH"]]
+)
+for name in ("CUDA_HOME", "CUDA_VISIBLE_DEVICES", "FLASHMSA_PTXAS", "VIRTUAL_ENV"):
+    if name in os.environ:
+        config.environment[name] = os.environ[name]
+
+config.substitutions += [
+    ("%examples", shlex.quote(str(source.parent / "examples"))),
+    ("%tools", shlex.quote(str(build / "bin"))),
+    ("%library", shlex.quote(str(build / "lib" / "libflashmsa.so"))),
+    # Prefixes that run a command on the stand-in driver, or with none that loads.
+    ("%with_stand_in", "env " + shlex.quote(f"LD_LIBRARY_PATH={build / 'test' / 'stand-in'}")),
+    ("%without_driver", "env " + shlex.quote(f"LD_LIBRARY_PATH={build / 'test' / 'no-driver'}")),
+]
+
+if has_ptxas():
+    config.available_features.add("ptxas")
+    if has_hopper():
+        config.available_features.add("gpu")

@@ -1,4 +1,6 @@
-foreach(tool msa-opt)
+foreach(tool msa-compile msa-opt msa-run)
   add_executable(${tool} ${tool}.c)
   target_link_libraries(${tool} PRIVATE flashmsa)
+  set_target_properties(${tool} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS ${tool} DESTINATION bin COMPONENT tools)
 endforeach()

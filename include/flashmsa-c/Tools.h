@@ -12,7 +12,9 @@
 extern "C" {
 #endif
 
+int flashmsaCompileMain(int argc, char **argv);
 int flashmsaOptMain(int argc, char **argv);
+int flashmsaRunMain(int argc, char **argv);
 
 #ifdef __cplusplus
 }

@@ -1,1 +1,16 @@
-flashmsa_library(FlashMSATools Opt.cpp LINK FlashMSAPipelines)
+flashmsa_library(FlashMSATools
+  Array.cpp
+  Call.cpp
+  Check.cpp
+  Common.cpp
+  Compile.cpp
+  Inputs.cpp
+  Npy.cpp
+  Opt.cpp
+  Run.cpp
+  Sizes.cpp
+  LINK
+  FlashMSACompiler
+  FlashMSADialect
+  FlashMSAPipelines
+  FlashMSARuntime)

@@ -1,0 +1,18 @@
+//===- Npy.h - NumPy's file format ------------------------------*- C++ -*-===//
+
+#ifndef FLASHMSA_LIB_TOOLS_NPY_H
+#define FLASHMSA_LIB_TOOLS_NPY_H
+
+#include "Array.h"
+
+namespace mlir::flashmsa {
+
+/// Reads a .npy file of booleans, integers or floats, converting to `type`.
+llvm::Expected<Array> readNpy(StringRef path, FlashmsaElementType type);
+
+/// Writes a .npy file. NumPy has no bf16, so that is written as f32.
+llvm::Error writeNpy(StringRef path, const Array &array);
+
+} // namespace mlir::flashmsa
+
+#endif // FLASHMSA_LIB_TOOLS_NPY_H

@@ -1,0 +1,281 @@
+//===- Run.cpp - msa-run --------------------------------------------------===//
+
+#include "Call.h"
+#include "Check.h"
+#include "Common.h"
+#include "Inputs.h"
+#include "Npy.h"
+#include "flashmsa-c/Tools.h"
+#include "flashmsa/Compiler/Program.h"
+
+#include "mlir/Support/DebugStringHelper.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Format.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using llvm::createStringError;
+using llvm::Error;
+using llvm::Expected;
+using llvm::outs;
+namespace cl = llvm::cl;
+
+namespace {
+struct RunFlags : CompilerFlags {
+  cl::opt<std::string> target{
+      "target", cl::init("auto"),
+      cl::desc("cpu, a chip such as sm_90a, or auto (default): the GPU if it "
+               "is supported, and else the CPU"),
+      cl::value_desc("name"), cl::cat(category)};
+  cl::opt<std::string> function{
+      "function", cl::desc("The function to run, if there are several"),
+      cl::value_desc("name"), cl::cat(category)};
+  cl::list<std::string> inputs{
+      "input",
+      cl::desc("The next argument: a .npy file, a number, random, or "
+               "random:2x300 (default: all random)"),
+      cl::value_desc("value"), cl::cat(category)};
+  cl::list<std::string> sizes{
+      "size", cl::CommaSeparated,
+      cl::desc("Dynamic sizes of random arguments: batch, heads, kv_heads, "
+               "length, kv_length, dim, value_dim"),
+      cl::value_desc("name=N,..."), cl::cat(category)};
+  cl::opt<uint64_t> seed{"seed", cl::desc("Seed of random arguments"),
+                         cl::value_desc("N"), cl::cat(category)};
+  cl::opt<std::string> output{
+      "output", cl::desc("Write result0.npy, result1.npy, ... here"),
+      cl::value_desc("directory"), cl::cat(category)};
+  cl::opt<bool> check{"check",
+                      cl::desc("Compare the results with the CPU reference"),
+                      cl::cat(category)};
+  cl::opt<std::string> expected{
+      "expected",
+      cl::desc("Compare the results with result0.npy, ... from here instead"),
+      cl::value_desc("directory"), cl::cat(category)};
+  cl::opt<double> tolerance{"tolerance", cl::init(1.0),
+                            cl::desc("Scale the tolerance of comparisons"),
+                            cl::value_desc("factor"), cl::cat(category)};
+  cl::opt<bool> bench{"bench", cl::desc("Print the median time of a call"),
+                      cl::cat(category)};
+};
+
+/// A function that has been compiled and called once.
+struct Execution {
+  std::unique_ptr<Program> program;
+  Call call;
+};
+} // namespace
+
+/// Finds the target that `name` stands for, and says what it is.
+static Expected<Target> chooseTarget(StringRef name, std::string &description) {
+  runtime::DeviceInfo device;
+  if (name == "auto") {
+    bool hasGpu = runtime::getDeviceInfo(device) == FLASHMSA_SUCCESS;
+    for (const Target &target : Target::getAll())
+      if (hasGpu && device.runs(target.name))
+        return chooseTarget(target.name, description);
+    description =
+        "cpu (" +
+        (hasGpu ? device.name + " is sm_" + std::to_string(device.capability) +
+                      ", which is not a target"
+                : flashmsaLastError()) +
+        ")";
+    return Target::getCpu();
+  }
+
+  Expected<Target> target = Target::lookup(name);
+  description = name;
+  if (!target || !target->isGpu())
+    return target;
+  if (Error error = toError(runtime::getDeviceInfo(device)))
+    return error;
+  if (Error error = toError(device.require(name)))
+    return error;
+  description += " (" + device.name + ")";
+  return target;
+}
+
+static Expected<func::FuncOp> findFunction(ModuleOp module, StringRef name) {
+  SmallVector<StringRef> names;
+  SmallVector<func::FuncOp> matches;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function.isPublic())
+      continue;
+    names.push_back(function.getName());
+    if (name.empty() || name == function.getName())
+      matches.push_back(function);
+  }
+  if (names.empty())
+    return createStringError("there is no public func.func to run");
+  if (matches.size() != 1)
+    return createStringError("--function must name one of: " +
+                             llvm::join(names, ", "));
+
+  func::FuncOp function = matches.front();
+  for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
+                                            function.getResultTypes()))
+    if (!getBufferElementType(type))
+      return createStringError("cannot pass a value of type " +
+                               debugString(type) + " to or from @" +
+                               function.getName());
+  return function;
+}
+
+static Expected<Execution> execute(Source &source, func::FuncOp function,
+                                   const CompileOptions &options,
+                                   ArrayRef<Array> inputs, uint8_t fill) {
+  Expected<std::string> object = source.compile(options, Artifact::Object);
+  if (!object)
+    return object.takeError();
+  Expected<std::unique_ptr<Program>> program = Program::load(*object);
+  if (!program)
+    return program.takeError();
+  Expected<FlashmsaFunction> entry = (*program)->lookup(function.getName());
+  if (!entry)
+    return entry.takeError();
+  Expected<Call> call = Call::prepare(*entry, function.getFunctionType(),
+                                      options.target, inputs, fill);
+  if (!call)
+    return call.takeError();
+  if (Error error = call->run())
+    return error;
+  return Execution{std::move(*program), std::move(*call)};
+}
+
+static std::string getResultPath(StringRef directory, size_t index) {
+  return (directory + "/result" + Twine(index) + ".npy").str();
+}
+
+static Error writeResults(StringRef directory, ArrayRef<Array> results) {
+  if (std::error_code error = llvm::sys::fs::create_directories(directory))
+    return createStringError("cannot create '" + directory +
+                             "': " + error.message());
+  for (auto [index, result] : llvm::enumerate(results))
+    if (Error error = writeNpy(getResultPath(directory, index), result))
+      return error;
+  return Error::success();
+}
+
+static Expected<std::vector<Array>> readExpected(StringRef directory,
+                                                 ArrayRef<Array> results) {
+  std::vector<Array> arrays;
+  for (auto [index, result] : llvm::enumerate(results)) {
+    std::string path = getResultPath(directory, index);
+    Expected<Array> array =
+        readNpy(path, result.isFloat() ? FLASHMSA_F64 : result.getType());
+    if (!array)
+      return array.takeError();
+    if (array->getShape() != result.getShape())
+      return createStringError("'" + path + "' has the shape " +
+                               formatShape(array->getShape()) + ", not " +
+                               formatShape(result.getShape()));
+    arrays.push_back(std::move(*array));
+  }
+  return arrays;
+}
+
+static void printSummaries(StringRef kind, ArrayRef<Array> arrays) {
+  for (auto [index, array] : llvm::enumerate(arrays)) {
+    outs() << kind << " " << index << ": " << array.describe();
+    int64_t size = array.size(), nans = 0;
+    double least = HUGE_VAL, most = -HUGE_VAL;
+    for (int64_t i = 0; i < size; ++i) {
+      double value = array.get(i);
+      nans += std::isnan(value);
+      least = std::min(least, value);
+      most = std::max(most, value);
+    }
+    if (least == most)
+      outs() << llvm::format(" = %.6g", least);
+    else if (nans < size)
+      outs() << llvm::format(" in [%.4g, %.4g]", least, most);
+    if (nans)
+      outs() << ", " << nans << " NaN";
+    outs() << "\n";
+  }
+}
+
+static Error checkResults(func::FuncOp function, ArrayRef<Array> results,
+                          ArrayRef<Array> expected, double factor) {
+  bool agree = true;
+  for (auto [index, result, wanted] : llvm::enumerate(results, expected))
+    agree &= compare(result, wanted, Tolerance::get(function, index, factor),
+                     outs() << "check " << index << ": ");
+  return agree ? Error::success()
+               : createStringError("the results do not match");
+}
+
+static Error check(const RunFlags &flags, Source &source, func::FuncOp function,
+                   ArrayRef<Array> inputs, ArrayRef<Array> results) {
+  if (!flags.expected.empty()) {
+    auto expected = readExpected(flags.expected, results);
+    if (!expected)
+      return expected.takeError();
+    return checkResults(function, results, *expected, flags.tolerance);
+  }
+  // Zeros, so that an element that neither run writes is a mismatch too.
+  CompileOptions options;
+  options.target = Target::getCpu();
+  auto reference = execute(source, function, options, inputs, /*fill=*/0);
+  if (!reference)
+    return reference.takeError();
+  return checkResults(function, results, reference->call.getResults(),
+                      flags.tolerance);
+}
+
+static Error benchmark(Call &call) {
+  Expected<SmallVector<float>> times = call.benchmark();
+  if (!times)
+    return times.takeError();
+  outs() << llvm::format(
+      "time: %.4f ms, the median of %zu calls (%.4f to %.4f)\n",
+      (*times)[times->size() / 2], times->size(), times->front(),
+      times->back());
+  return Error::success();
+}
+
+static Error run(const RunFlags &flags) {
+  if (!std::isfinite(flags.tolerance) || flags.tolerance < 0)
+    return createStringError("--tolerance must be finite and not negative");
+  std::string description;
+  Expected<Target> target = chooseTarget(flags.target, description);
+  if (!target)
+    return target.takeError();
+  Expected<std::unique_ptr<Source>> source = flags.parseInput();
+  if (!source)
+    return source.takeError();
+  auto function = findFunction((*source)->getModule(), flags.function);
+  if (!function)
+    return function.takeError();
+  auto inputs = makeInputs(*function, flags.inputs, flags.sizes, flags.seed);
+  if (!inputs)
+    return inputs.takeError();
+
+  outs() << "running @" << function->getName() << " on " << description << "\n";
+  printSummaries("argument", *inputs);
+  outs().flush();
+
+  // All ones is a NaN in every floating-point type.
+  constexpr uint8_t kPoison = 0xff;
+  auto execution =
+      execute(**source, *function, flags.getOptions(*target), *inputs, kPoison);
+  if (!execution)
+    return execution.takeError();
+  ArrayRef<Array> results = execution->call.getResults();
+  printSummaries("result", results);
+
+  if (!flags.output.empty())
+    if (Error error = writeResults(flags.output, results))
+      return error;
+  if (flags.check || !flags.expected.empty())
+    if (Error error = check(flags, **source, *function, *inputs, results))
+      return error;
+  return flags.bench ? benchmark(execution->call) : Error::success();
+}
+
+int flashmsaRunMain(int argc, char **argv) {
+  RunFlags flags;
+  return runTool(argc, argv, "Compiles a function and runs it\n", flags,
+                 [&] { return run(flags); });
+}

@@ -1,0 +1,135 @@
+//===- Sizes.cpp - Dynamic sizes for random arguments ---------------------===//
+
+#include "Sizes.h"
+
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using Role = SizeChooser::Role;
+using enum SizeChooser::Role;
+
+/// Indexed by Role.
+static constexpr StringRef kRoleNames[] = {
+    "batch", "heads", "kv_heads", "length", "kv_length", "dim", "value_dim"};
+
+/// The roles of a tensor that attention or a merge takes directly, or none.
+static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
+  for (Operation *user : tensor.getUsers()) {
+    if (auto attention = dyn_cast<AttentionOp>(user)) {
+      if (tensor == attention.getQuery())
+        return {Batch, Heads, Length, Dim};
+      return {Batch, KvHeads, KvLength,
+              tensor == attention.getKey() ? Dim : ValueDim};
+    }
+    if (isa<MergeOp>(user))
+      return SmallVector<Role>(
+          ArrayRef<Role>{Batch, Heads, Length, ValueDim}.take_front(rank));
+  }
+  return {};
+}
+
+/// The role of an axis that `index` indexes.
+static std::optional<Role> getIndexRole(Value index) {
+  auto argument = dyn_cast<BlockArgument>(index);
+  if (!argument || !isa<AttentionOp>(argument.getOwner()->getParentOp()))
+    return std::nullopt;
+  // Both regions' arguments end in b, h, i, j.
+  constexpr Role kFromLast[] = {KvLength, Length, Heads, Batch};
+  return kFromLast[argument.getOwner()->getNumArguments() - 1 -
+                   argument.getArgNumber()];
+}
+
+/// The roles of a table. Reads are clamped, so any size would be legal.
+static SmallVector<Role> getTableRoles(Value table, size_t rank) {
+  SmallVector<Role> roles(rank, Position);
+  for (size_t axis = 0; axis + 2 < rank; ++axis)
+    roles[axis] = axis + 3 == rank ? Heads : Batch;
+
+  for (Operation *user : table.getUsers()) {
+    if (isa<DocumentsOp>(user) && rank == 2)
+      roles[0] = Batch;
+    if (auto extract = dyn_cast<tensor::ExtractOp>(user))
+      for (auto [role, index] : llvm::zip_equal(roles, extract.getIndices()))
+        if (std::optional<Role> found = getIndexRole(index);
+            found == Batch || found == Heads)
+          role = *found;
+  }
+  return roles;
+}
+
+static ArrayRef<int64_t> getStaticShape(Value value) {
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  return tensor ? tensor.getShape() : ArrayRef<int64_t>();
+}
+
+llvm::Expected<SizeChooser> SizeChooser::create(func::FuncOp function,
+                                                ArrayRef<std::string> choices) {
+  SizeChooser chooser;
+  for (StringRef choice : choices) {
+    auto [name, number] = choice.split('=');
+    const StringRef *role = llvm::find(kRoleNames, name);
+    int64_t size = 0;
+    if (role == std::end(kRoleNames) || number.getAsInteger(10, size) ||
+        size < 0)
+      return llvm::createStringError("--size takes NAME=NUMBER, not '" +
+                                     choice + "'; the names are " +
+                                     llvm::join(ArrayRef(kRoleNames), ", "));
+    chooser.sizes[role - kRoleNames] = size;
+  }
+  for (BlockArgument argument : function.getArguments())
+    chooser.observe(argument, getStaticShape(argument));
+  return chooser;
+}
+
+void SizeChooser::observe(BlockArgument argument, ArrayRef<int64_t> shape) {
+  for (auto [role, size] :
+       llvm::zip(getOperandRoles(argument, shape.size()), shape))
+    if (std::optional<int64_t> &known = sizes[llvm::to_underlying(role)];
+        !known && ShapedType::isStatic(size))
+      known = size;
+}
+
+int64_t SizeChooser::getSize(Role role) const {
+  auto known = [&](Role role) { return sizes[llvm::to_underlying(role)]; };
+  auto either = [&](Role other, int64_t otherwise) {
+    return known(role).value_or(known(other).value_or(otherwise));
+  };
+  // The length spans a few tiles and ends inside one.
+  constexpr int64_t kBatch = 2, kHeads = 4, kLength = 333, kDim = 64;
+  switch (role) {
+  case Batch:
+    return known(Batch).value_or(kBatch);
+  case Heads:
+    return either(KvHeads, kHeads);
+  case KvHeads:
+    return either(Heads, kHeads);
+  case Length:
+    return either(KvLength, kLength);
+  case KvLength:
+    return either(Length, kLength);
+  case Dim:
+    return either(ValueDim, kDim);
+  case ValueDim:
+    return either(Dim, kDim);
+  case Position:
+    return std::max(getSize(Length), getSize(KvLength));
+  }
+  llvm_unreachable("unknown role");
+}
+
+SmallVector<int64_t> SizeChooser::choose(BlockArgument argument) const {
+  SmallVector<int64_t> shape(getStaticShape(argument));
+  if (shape.empty())
+    return shape;
+  SmallVector<Role> roles = getOperandRoles(argument, shape.size());
+  if (roles.empty())
+    roles = getTableRoles(argument, shape.size());
+  for (auto [size, role] : llvm::zip_equal(shape, roles))
+    if (ShapedType::isDynamic(size))
+      size = getSize(role);
+  return shape;
+}
