@@ -1,6 +1,9 @@
 flashmsa_library(FlashMSAPipelines
+  Pipelines.cpp
   Registration.cpp
   UpstreamRegistration.cpp
   LINK
   FlashMSADialect
+  FlashMSAHost
+  FlashMSAToLinalg
   FlashMSASupport)

@@ -4,6 +4,7 @@
 
 #include "UpstreamRegistration.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "flashmsa/Pipelines/Pipelines.h"
 
 using namespace mlir;
 
@@ -12,4 +13,7 @@ void flashmsa::registerDialects(DialectRegistry &registry) {
   registry.insert<FlashMSADialect>();
 }
 
-void flashmsa::registerPasses() { registerUpstreamPasses(); }
+void flashmsa::registerPasses() {
+  registerUpstreamPasses();
+  registerSharedPipelines();
+}

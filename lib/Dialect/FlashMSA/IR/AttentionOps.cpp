@@ -22,10 +22,13 @@ struct Named {
       : name(name.str()), type(cast<RankedTensorType>(value.getType())) {}
 };
 
-constexpr std::array<StringLiteral, 4> kAxisNames = {"batch size", "head count",
-                                                     "length", "dim"};
-
 } // namespace
+
+StringRef flashmsa::getAxisName(Axis axis) {
+  static constexpr std::array kNames = {"batch size", "head count", "length",
+                                        "dim"};
+  return kNames[axis];
+}
 
 static LogicalResult verifyData(Operation *op, const Named &data) {
   if (data.type.getRank() != 4)
@@ -57,7 +60,7 @@ static LogicalResult verifySameSize(Operation *op, Axis axis,
       first = &value;
     if (first->type.getDimSize(axis) != value.type.getDimSize(axis))
       return op->emitOpError()
-             << value.name << " has " << kAxisNames[axis] << " "
+             << value.name << " has " << getAxisName(axis) << " "
              << value.type.getDimSize(axis) << " but " << first->name << " has "
              << first->type.getDimSize(axis) << "; make them equal";
   }
@@ -240,7 +243,7 @@ LogicalResult AttentionOp::verify() {
     for (Axis axis : {kBatch, kHeads, kLength})
       if (data.type.getDimSize(axis) > kMaxExtent)
         return emitOpError()
-               << data.name << " has " << kAxisNames[axis] << " "
+               << data.name << " has " << getAxisName(axis) << " "
                << data.type.getDimSize(axis) << "; the limit is " << kMaxExtent;
   }
   return success();

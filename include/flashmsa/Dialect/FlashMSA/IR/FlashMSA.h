@@ -19,6 +19,9 @@ namespace mlir::flashmsa {
 /// axes of a log-sum-exp.
 enum Axis : uint8_t { kBatch, kHeads, kLength, kDim };
 
+/// What errors call the size along `axis`.
+StringRef getAxisName(Axis axis);
+
 constexpr int64_t kMaxHeadDim = 256;
 /// The greatest length, number of heads and batch size.
 constexpr int64_t kMaxExtent = INT32_MAX;

@@ -1,0 +1,25 @@
+//===- Passes.h - Rewrites within the flashmsa dialect ----------*- C++ -*-===//
+
+#ifndef FLASHMSA_DIALECT_FLASHMSA_TRANSFORMS_PASSES_H
+#define FLASHMSA_DIALECT_FLASHMSA_TRANSFORMS_PASSES_H
+
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::flashmsa {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h.inc"
+
+/// What `flashmsa-expand-masks` does, for one op.
+void expandMasks(AttentionOp op);
+
+/// What `flashmsa-guard` does, for one op.
+void checkSizes(AttentionOp op);
+void checkSizes(MergeOp op);
+LogicalResult guardRegions(AttentionOp op);
+
+} // namespace mlir::flashmsa
+
+#endif // FLASHMSA_DIALECT_FLASHMSA_TRANSFORMS_PASSES_H

@@ -1,0 +1,50 @@
+#ifndef FLASHMSA_TRANSFORMS_PASSES_TD
+#define FLASHMSA_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ExpandMasksPass : Pass<"flashmsa-expand-masks"> {
+  let summary = "Spells out the named masks as arithmetic";
+  let description = [{
+    Replaces each named mask by the arithmetic that a user would write for it,
+    so that one analysis serves both. What does not depend on the pair is
+    computed before the attention op: the shift that puts the last query on the
+    last key, and each parameter clamped between its least value and 2³², which
+    no distance between positions reaches.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def GuardPass : Pass<"flashmsa-guard"> {
+  let summary = "Checks dynamic sizes, and makes regions safe for any pair";
+  let description = [{
+    Puts a `cf.assert` before each attention, merge and `linalg` op for every
+    constraint on sizes that its types leave open.
+
+    Then makes mask and score regions total, so that later passes may evaluate
+    them for masked pairs and for padding:
+
+    - Indices are clamped to their table, which must not be empty if there are
+      any pairs.
+    - A division by zero divides by one, and the least integer over −1 wraps.
+    - A shift by the width or more shifts every bit out.
+    - A conversion from float to integer saturates, and takes NaN to 0.
+    - Flags that promise no overflow, no remainder, no NaN or no infinity go.
+
+    What remains in a region is scalar `arith` and `math`, `scf.for`,
+    `scf.while`, reads and sizes of tables defined outside it, and named masks
+    if they have not been expanded. `affine` and `index` ops become `arith`, and
+    `scf.if` becomes `arith.select`. Any other op is an error.
+
+    Running the pass twice does not change what the program computes.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+#endif // FLASHMSA_TRANSFORMS_PASSES_TD

@@ -1,0 +1,41 @@
+//===- Pipelines.h - The stages that all targets share ----------*- C++ -*-===//
+//
+// Every pipeline runs these in the order in which they are declared, with its
+// own passes between them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FLASHMSA_PIPELINES_PIPELINES_H
+#define FLASHMSA_PIPELINES_PIPELINES_H
+
+namespace mlir {
+class OpPassManager;
+
+namespace flashmsa {
+
+/// From the user's functions to guarded, bufferized ones. With `keepTileable`,
+/// attention in f16 and bf16 stays, on tensors; all else is in `linalg`.
+void buildFrontPipeline(OpPassManager &pm, bool keepTileable);
+
+/// Canonicalizes, and gives functions outputs that the caller owns. No tensor
+/// may be left.
+void buildOutputPipeline(OpPassManager &pm);
+
+/// For a GPU: places temporaries and constants in the workspace, and moves the
+/// remaining loops into a gpu.module.
+void buildOffloadPipeline(OpPassManager &pm);
+
+/// Lowers all that is outside gpu.modules to the LLVM dialect, with the C
+/// interface of flashmsa-c/Runtime.h. Temporaries must be in the workspace.
+void buildHostToLLVMPipeline(OpPassManager &pm);
+
+/// The whole pipeline for the CPU.
+void buildCPUPipeline(OpPassManager &pm);
+
+/// Registers the passes that the pipelines above use, and the pipelines.
+void registerSharedPipelines();
+
+} // namespace flashmsa
+} // namespace mlir
+
+#endif // FLASHMSA_PIPELINES_PIPELINES_H

@@ -1,0 +1,6 @@
+flashmsa_library(FlashMSAToLinalg
+  Decompose.cpp
+  LINK
+  FlashMSADialect
+  FlashMSASupport
+  FlashMSATransforms)

@@ -1,0 +1,8 @@
+flashmsa_library(FlashMSATransforms
+  CheckSizes.cpp
+  ExpandMasks.cpp
+  GuardRegions.cpp
+  ToArith.cpp
+  LINK
+  FlashMSADialect
+  FlashMSASupport)

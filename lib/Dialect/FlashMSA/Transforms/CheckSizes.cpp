@@ -1,0 +1,133 @@
+//===- CheckSizes.cpp - Run-time checks of dynamic sizes ------------------===//
+//
+// The numbers in comments are those of the constraints in AttentionOps.td.
+//
+//===----------------------------------------------------------------------===//
+
+#include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
+#include "flashmsa/Support/Check.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::flashmsa {
+
+#define GEN_PASS_DEF_GUARDPASS
+#include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h.inc"
+
+namespace {
+
+/// An operand or result, with the name that errors give it.
+struct Named {
+  std::string name;
+  Value value;
+};
+
+/// Emits checks before one op.
+class Checker : public Emitter {
+public:
+  explicit Checker(Operation *op) : Emitter(op), op(op) {}
+
+  void check(Expr condition, const Twine &message) {
+    require(condition, op->getName().getStringRef() + ": " + message);
+  }
+
+  /// Checks that `others` have the size of `first` along `axis`. The dynamic
+  /// sizes of results follow from the operands.
+  void sameSize(Axis axis, const Named &first, ArrayRef<Named> others) {
+    for (const Named &other : others) {
+      if (other.value.getDefiningOp() == op &&
+          cast<ShapedType>(other.value.getType()).isDynamicDim(axis))
+        continue;
+      check(eq(dim(other.value, axis), dim(first.value, axis)),
+            other.name + " and " + first.name + " differ in " +
+                getAxisName(axis));
+    }
+  }
+
+private:
+  Operation *op;
+};
+
+} // namespace
+
+void checkSizes(AttentionOp op) {
+  Checker e(op);
+  Named q{"the query", op.getQuery()}, k{"the key", op.getKey()},
+      v{"the value", op.getValue()}, out{"the output", op.getOutput()},
+      lse{"the log-sum-exp", op.getLse()};
+
+  // (2), (3), (5), (7), (8): sizes that must agree.
+  e.sameSize(kBatch, q, {k, v, out, lse});
+  e.sameSize(kHeads, k, {v});
+  e.sameSize(kLength, k, {v});
+  e.sameSize(kDim, q, {k});
+  e.sameSize(kHeads, q, {out, lse});
+  e.sameSize(kLength, q, {out, lse});
+  e.sameSize(kDim, v, {out});
+
+  // (4)
+  Expr qHeads = e.dim(q.value, kHeads), kvHeads = e.dim(k.value, kHeads);
+  e.check(eq(qHeads, qHeads / max(kvHeads, 1) * kvHeads),
+          "the query's heads are not a whole multiple of the key's");
+
+  // (5), (6): limits. The key's sizes are among these.
+  for (const Named &data : {q, v}) {
+    Expr dim = e.dim(data.value, kDim);
+    e.check((dim >= 1) & (dim <= kMaxHeadDim),
+            data.name + "'s dim is not from 1 to " + Twine(kMaxHeadDim));
+    for (Axis axis : {kBatch, kHeads, kLength})
+      e.check(e.dim(data.value, axis) <= kMaxExtent,
+              data.name + "'s " + getAxisName(axis) + " is above " +
+                  Twine(kMaxExtent));
+  }
+}
+
+void checkSizes(MergeOp op) {
+  SmallVector<Named> outputs, lses;
+  for (auto [n, output, lse] : llvm::enumerate(op.getOutputs(), op.getLses())) {
+    outputs.push_back({"part " + std::to_string(n), output});
+    lses.push_back({"the log-sum-exp of " + outputs.back().name, lse});
+  }
+  outputs.push_back({"the output", op.getOutput()});
+  lses.push_back({"the log-sum-exp", op.getLse()});
+
+  // (2), (3)
+  Checker e(op);
+  for (Axis axis : {kBatch, kHeads, kLength, kDim})
+    e.sameSize(axis, outputs.front(), ArrayRef(outputs).drop_front());
+  for (Axis axis : {kBatch, kHeads, kLength})
+    e.sameSize(axis, outputs.front(), lses);
+}
+
+/// Checks that the axes which one loop runs along have one size.
+static void checkSizes(linalg::LinalgOp op) {
+  Checker e(op);
+  for (unsigned loop : llvm::seq(op.getNumLoops())) {
+    SmallVector<std::pair<Value, unsigned>> axes;
+    op.mapIterationSpaceDimToAllOperandDims(loop, axes);
+    for (auto [a, b] : llvm::zip(axes, llvm::drop_begin(axes)))
+      e.check(eq(e.dim(a.first, a.second), e.dim(b.first, b.second)),
+              "the operands differ in size along loop " + Twine(loop));
+  }
+}
+
+namespace {
+struct GuardPass : impl::GuardPassBase<GuardPass> {
+  void runOnOperation() override {
+    getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (!isa<AttentionOp, MergeOp, linalg::LinalgOp>(op))
+        return WalkResult::advance();
+      TypeSwitch<Operation *>(op).Case<AttentionOp, MergeOp, linalg::LinalgOp>(
+          [](auto op) { checkSizes(op); });
+      if (auto attention = dyn_cast<AttentionOp>(op);
+          attention && failed(guardRegions(attention)))
+        signalPassFailure();
+      return WalkResult::skip();
+    });
+  }
+};
+} // namespace
+
+} // namespace mlir::flashmsa

@@ -1,0 +1,15 @@
+flashmsa_library(FlashMSAHost
+  AssignWorkspace.cpp
+  EmitCInterface.cpp
+  EntryPoints.cpp
+  FinalizeHost.cpp
+  LowerToLoops.cpp
+  MapToGrid.cpp
+  OutlineLoops.cpp
+  PrepareFunctions.cpp
+  ResultsToArguments.cpp
+  RuntimeCalls.cpp
+  ShapeSlice.cpp
+  UploadConstants.cpp
+  LINK
+  FlashMSASupport)

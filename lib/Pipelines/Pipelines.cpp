@@ -1,0 +1,99 @@
+//===- Pipelines.cpp - The stages that all targets share ------------------===//
+
+#include "flashmsa/Pipelines/Pipelines.h"
+
+#include "flashmsa/Conversion/FlashMSAToLinalg/Passes.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
+#include "flashmsa/Host/Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::flashmsa {
+
+static void simplify(OpPassManager &pm) {
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+}
+
+void buildFrontPipeline(OpPassManager &pm, bool keepTileable) {
+  // Nothing is simplified until it is guarded: folds take a division by zero
+  // or a broken promise of no overflow to be impossible.
+  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createPrepareFunctionsPass());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createExpandMasksPass());
+  pm.addPass(createGuardPass());
+  pm.addPass(createDecomposePass({.keepTileable = keepTileable}));
+  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  simplify(pm);
+
+  bufferization::OneShotBufferizePassOptions options;
+  options.allowUnknownOps = true;
+  options.bufferizeFunctionBoundaries = true;
+  options.functionBoundaryTypeConversion =
+      bufferization::LayoutMapOption::FullyDynamicLayoutMap;
+  pm.addPass(bufferization::createOneShotBufferizePass(options));
+}
+
+void buildOutputPipeline(OpPassManager &pm) {
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  pm.addPass(createResultsToArgumentsPass());
+}
+
+void buildOffloadPipeline(OpPassManager &pm) {
+  pm.addNestedPass<func::FuncOp>(createLowerAffinePass());
+  pm.addNestedPass<func::FuncOp>(createUploadConstantsPass());
+  pm.addPass(createAssignWorkspacePass());
+  pm.addPass(createOutlineLoopsPass());
+}
+
+void buildHostToLLVMPipeline(OpPassManager &pm) {
+  OpPassManager &loops = pm.nest<func::FuncOp>();
+  loops.addPass(createLowerToLoopsPass());
+  simplify(loops);
+  pm.addPass(createEmitCInterfacePass());
+  pm.addPass(createConvertMathToFuncs());
+
+  OpPassManager &scalars = pm.nest<func::FuncOp>();
+  scalars.addPass(memref::createExpandStridedMetadataPass());
+  scalars.addPass(createLowerAffinePass());
+  scalars.addPass(math::createMathExpandOpsPass({.opMnemonics = {"clampf"}}));
+  scalars.addPass(math::createMathExtendToSupportedTypes());
+  scalars.addPass(arith::createArithExpandOpsPass());
+  scalars.addPass(createSCFToControlFlowPass());
+  pm.addPass(createFinalizeHostPass());
+}
+
+void buildCPUPipeline(OpPassManager &pm) {
+  buildFrontPipeline(pm, /*keepTileable=*/false);
+  buildOutputPipeline(pm);
+  pm.addPass(createAssignWorkspacePass());
+  buildHostToLLVMPipeline(pm);
+}
+
+void registerSharedPipelines() {
+  registerFlashMSATransformsPasses();
+  registerFlashMSAToLinalgPasses();
+  registerHostPasses();
+  PassPipelineRegistration<>(
+      "flashmsa-host-to-llvm",
+      "Lowers everything outside gpu.modules to the LLVM dialect",
+      buildHostToLLVMPipeline);
+  PassPipelineRegistration<>(
+      "flashmsa-to-cpu", "Lowers a program to the LLVM dialect, for the CPU",
+      buildCPUPipeline);
+}
+
+} // namespace mlir::flashmsa
