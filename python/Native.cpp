@@ -1,0 +1,252 @@
+//===- Native.cpp - The Python binding of the C API -----------------------===//
+//
+// Uses CPython's limited API and reads tensors through their Python methods, so
+// that one binary serves every version of Python and PyTorch.
+//
+//===----------------------------------------------------------------------===//
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "flashmsa-c/Compiler.h"
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace {
+
+struct Release {
+  void operator()(PyObject *object) const { Py_DecRef(object); }
+};
+using Owned = std::unique_ptr<PyObject, Release>;
+
+/// A loaded function, with the element type of each argument and result.
+struct Program {
+  FlashmsaProgram *handle = nullptr;
+  FlashmsaFunction function{};
+  Owned elementTypes;
+
+  ~Program() {
+    if (handle)
+      flashmsaUnload(handle);
+  }
+};
+
+/// Where the buffer of a Python number points.
+union Scalar {
+  int32_t i32;
+  int64_t i64;
+  float f32;
+};
+
+/// Names of the tensor's attributes, interned once.
+struct {
+  PyObject *dataPtr, *shape, *stride;
+} names;
+
+constexpr const char *kCapsuleName = "flashmsa.Program";
+
+} // namespace
+
+/// Raises the exception that matches a status of the library.
+static PyObject *raiseStatus(int32_t status) {
+  if (status == FLASHMSA_INVALID_ARGUMENT)
+    return PyErr_Format(PyExc_ValueError, "%s", flashmsaLastError());
+  if (status == FLASHMSA_OUT_OF_MEMORY)
+    return PyErr_Format(PyExc_MemoryError, "%s", flashmsaLastError());
+  Owned errors(PyImport_ImportModule("flashmsa.errors"));
+  if (!errors)
+    return nullptr;
+  Owned type(PyObject_GetAttrString(
+      errors.get(),
+      status == FLASHMSA_COMPILE_ERROR ? "CompileError" : "DeviceError"));
+  return type ? PyErr_Format(type.get(), "%s", flashmsaLastError()) : nullptr;
+}
+
+template <typename Work>
+static int32_t withoutGil(Work work) {
+  PyThreadState *state = PyEval_SaveThread();
+  int32_t status = work();
+  PyEval_RestoreThread(state);
+  return status;
+}
+
+/// Runs `produce`, which fills in a FlashmsaBytes, and returns those bytes.
+template <typename Produce>
+static PyObject *produceBytes(Produce produce) {
+  FlashmsaBytes bytes{};
+  if (int32_t status = withoutGil([&] { return produce(&bytes); }))
+    return raiseStatus(status);
+  PyObject *result = PyBytes_FromStringAndSize(
+      bytes.data, static_cast<Py_ssize_t>(bytes.size));
+  flashmsaFreeBytes(bytes);
+  return result;
+}
+
+static PyObject *fingerprint(PyObject *, PyObject *args) {
+  const char *target = nullptr, *ptxas = nullptr;
+  Py_ssize_t ptxasSize = 0;
+  if (!PyArg_ParseTuple(args, "sz#", &target, &ptxas, &ptxasSize))
+    return nullptr;
+  return produceBytes([&](FlashmsaBytes *bytes) {
+    return flashmsaFingerprint(target, ptxas, bytes);
+  });
+}
+
+static PyObject *compile(PyObject *, PyObject *args) {
+  const char *source = nullptr, *target = nullptr, *options = nullptr,
+             *ptxas = nullptr;
+  Py_ssize_t sourceSize = 0, ptxasSize = 0;
+  if (!PyArg_ParseTuple(args, "s#ssz#", &source, &sourceSize, &target, &options,
+                        &ptxas, &ptxasSize))
+    return nullptr;
+  return produceBytes([&](FlashmsaBytes *bytes) {
+    return flashmsaCompile(source, sourceSize, target, options, ptxas, bytes);
+  });
+}
+
+static Program *unwrapProgram(PyObject *capsule) {
+  return static_cast<Program *>(PyCapsule_GetPointer(capsule, kCapsuleName));
+}
+
+static PyObject *load(PyObject *, PyObject *args) {
+  const char *code = nullptr, *name = nullptr;
+  Py_ssize_t codeSize = 0;
+  PyObject *elementTypes = nullptr;
+  if (!PyArg_ParseTuple(args, "y#sS", &code, &codeSize, &name, &elementTypes))
+    return nullptr;
+
+  auto program = std::make_unique<Program>();
+  program->elementTypes.reset(Py_NewRef(elementTypes));
+  if (int32_t status = withoutGil([&] {
+        int32_t loaded = flashmsaLoad(code, codeSize, &program->handle);
+        return loaded
+                   ? loaded
+                   : flashmsaLookup(program->handle, name, &program->function);
+      }))
+    return raiseStatus(status);
+  return PyCapsule_New(program.release(), kCapsuleName, [](PyObject *capsule) {
+    delete unwrapProgram(capsule);
+  });
+}
+
+static Owned callMethod(PyObject *object, PyObject *name) {
+  return Owned(PyObject_CallMethodObjArgs(object, name, nullptr));
+}
+
+static bool readAddress(PyObject *tensor, void *&address) {
+  Owned number = callMethod(tensor, names.dataPtr);
+  if (!number)
+    return false;
+  address = PyLong_AsVoidPtr(number.get());
+  return !PyErr_Occurred();
+}
+
+/// Copies a tuple of sizes or strides, and sets `rank` to its length.
+static bool readAxes(const Owned &tuple, int64_t *values, int32_t &rank) {
+  Py_ssize_t size = tuple ? PyTuple_Size(tuple.get()) : -1;
+  if (size > FLASHMSA_MAX_RANK) {
+    PyErr_Format(PyExc_ValueError, "a tensor has %zd axes; the limit is %d",
+                 size, FLASHMSA_MAX_RANK);
+    return false;
+  }
+  rank = static_cast<int32_t>(size);
+  for (Py_ssize_t axis = 0; axis < size; ++axis)
+    values[axis] = PyLong_AsLongLong(PyTuple_GetItem(tuple.get(), axis));
+  return !PyErr_Occurred();
+}
+
+/// Fills in a buffer whose element type is set.
+static bool describe(PyObject *operand, FlashmsaBuffer &buffer,
+                     Scalar &scalar) {
+  if (!PyLong_CheckExact(operand) && !PyFloat_CheckExact(operand))
+    return readAddress(operand, buffer.data) &&
+           readAxes(Owned(PyObject_GetAttr(operand, names.shape)), buffer.sizes,
+                    buffer.rank) &&
+           readAxes(callMethod(operand, names.stride), buffer.strides,
+                    buffer.rank);
+
+  buffer.data = &scalar;
+  if (buffer.elementType == FLASHMSA_F32)
+    scalar.f32 = static_cast<float>(PyFloat_AsDouble(operand));
+  else if (buffer.elementType == FLASHMSA_I32)
+    scalar.i32 = static_cast<int32_t>(PyLong_AsLongLong(operand));
+  else
+    scalar.i64 = PyLong_AsLongLong(operand);
+  return !PyErr_Occurred();
+}
+
+/// launch(program, operands, allocate, stream). `operands` are the arguments
+/// and then the results. `allocate(operands[0], bytes)` makes the workspace.
+/// The stream is None on the CPU.
+static PyObject *launch(PyObject *, PyObject *args) {
+  PyObject *capsule = nullptr, *operands = nullptr, *allocate = nullptr,
+           *stream = nullptr;
+  if (!PyArg_UnpackTuple(args, "launch", 4, 4, &capsule, &operands, &allocate,
+                         &stream))
+    return nullptr;
+  Program *program = unwrapProgram(capsule);
+  if (!program)
+    return nullptr;
+  Py_ssize_t count = PyBytes_Size(program->elementTypes.get());
+  if (PyTuple_Size(operands) != count)
+    return PyErr_Format(PyExc_TypeError, "expected a tuple of %zd operands",
+                        count);
+
+  const char *elementTypes = PyBytes_AsString(program->elementTypes.get());
+  std::vector<FlashmsaBuffer> buffers(count);
+  std::vector<Scalar> scalars(count);
+  for (Py_ssize_t n = 0; n < count; ++n) {
+    buffers[n].elementType = static_cast<unsigned char>(elementTypes[n]);
+    if (!describe(PyTuple_GetItem(operands, n), buffers[n], scalars[n]))
+      return nullptr;
+  }
+
+  int64_t bytes = 0;
+  if (int32_t status = program->function.workspaceSize(buffers.data(), &bytes))
+    return raiseStatus(status);
+  Owned workspace;
+  void *address = nullptr;
+  if (bytes > 0) {
+    workspace.reset(PyObject_CallFunction(allocate, "OL",
+                                          PyTuple_GetItem(operands, 0),
+                                          static_cast<long long>(bytes)));
+    if (!workspace || !readAddress(workspace.get(), address))
+      return nullptr;
+  }
+
+  void *queue = Py_IsNone(stream) ? nullptr : PyLong_AsVoidPtr(stream);
+  if (PyErr_Occurred())
+    return nullptr;
+  if (int32_t status = withoutGil([&] {
+        return program->function.launch(buffers.data(), address, bytes, queue);
+      }))
+    return raiseStatus(status);
+  return Py_NewRef(Py_None);
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): CPython looks for this name.
+PyMODINIT_FUNC PyInit__native() {
+  static std::array<PyMethodDef, 5> methods = {{
+      {"fingerprint", fingerprint, METH_VARARGS, nullptr},
+      {"compile", compile, METH_VARARGS, nullptr},
+      {"load", load, METH_VARARGS, nullptr},
+      {"launch", launch, METH_VARARGS, nullptr},
+      {nullptr, nullptr, 0, nullptr},
+  }};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT,
+                               "flashmsa._native",
+                               "The binding of flashmsa's C API.",
+                               -1,
+                               methods.data(),
+                               nullptr,
+                               nullptr,
+                               nullptr,
+                               nullptr};
+  names = {PyUnicode_InternFromString("data_ptr"),
+           PyUnicode_InternFromString("shape"),
+           PyUnicode_InternFromString("stride")};
+  return PyErr_Occurred() ? nullptr : PyModule_Create(&module);
+}

@@ -1,0 +1,20 @@
+"""Masked attention: write the mask, and the compiler derives the kernel."""
+
+from . import compiler, masks
+from ._attention import attention, to_mlir
+from ._merge import merge
+from .errors import CompileError, DeviceError, RetraceWarning, TraceError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "RetraceWarning",
+    "TraceError",
+    "attention",
+    "compiler",
+    "masks",
+    "merge",
+    "to_mlir",
+]

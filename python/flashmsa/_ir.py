@@ -1,0 +1,113 @@
+"""Writes MLIR functions as text."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+
+class ElementType(NamedTuple):
+    spelling: str
+    code: int  # its FlashmsaElementType
+
+
+ELEMENT_TYPES = {
+    torch.bool: ElementType("i1", 0),
+    torch.uint8: ElementType("i8", 1),
+    torch.int8: ElementType("i8", 1),
+    torch.int16: ElementType("i16", 2),
+    torch.int32: ElementType("i32", 3),
+    torch.int64: ElementType("i64", 4),
+    torch.float16: ElementType("f16", 5),
+    torch.bfloat16: ElementType("bf16", 6),
+    torch.float32: ElementType("f32", 7),
+    torch.float64: ElementType("f64", 8),
+}
+
+
+class Type(NamedTuple):
+    """A tensor type, in which None is a dynamic size. Without a shape, a scalar type."""
+
+    dtype: torch.dtype
+    shape: tuple[int | None, ...] | None = None
+
+    def __str__(self) -> str:
+        element = ELEMENT_TYPES[self.dtype].spelling
+        if self.shape is None:
+            return element
+        sizes = "".join("?x" if size is None else f"{size}x" for size in self.shape)
+        return f"tensor<{sizes}{element}>"
+
+
+class Value(NamedTuple):
+    name: str
+    type: Type
+
+
+class Source(NamedTuple):
+    """A finished function, with the element type code of each argument and result."""
+
+    name: str
+    text: str
+    element_types: bytes
+
+
+def names(values: Sequence[Value]) -> str:
+    return ", ".join(value.name for value in values)
+
+
+def types(values: Sequence[Value]) -> str:
+    return ", ".join(str(value.type) for value in values)
+
+
+class Block:
+    """A list of pure ops, each of which appears once."""
+
+    def __init__(self, numbers: Iterator[int]) -> None:
+        self._numbers = numbers
+        self._results: dict[str, str] = {}
+
+    def emit(self, op: str) -> str:
+        """Appends an op that has one result, and returns the name of that result."""
+        if op not in self._results:
+            self._results[op] = f"%{next(self._numbers)}"
+        return self._results[op]
+
+    def lines(self) -> list[str]:
+        return [f"{result} = {op}" for op, result in self._results.items()]
+
+
+class Function:
+    """A function under construction: a prologue, then one op of the flashmsa dialect."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._numbers = itertools.count()
+        self._arguments: list[Value] = []
+        self.prologue = self.new_block()
+
+    def new_block(self) -> Block:
+        return Block(self._numbers)
+
+    def add_argument(self, type: Type) -> Value:
+        self._arguments.append(Value(f"%arg{len(self._arguments)}", type))
+        return self._arguments[-1]
+
+    def finish(
+        self, op: Sequence[str], operands: Sequence[Value], output: Type, return_lse: bool
+    ) -> Source:
+        """Ends with the lines of `op`, whose results are an output and its log-sum-exp."""
+        both = [Value("%out", output), Value("%lse", Type(torch.float32, (None,) * 3))]
+        results = both if return_lse else both[:1]
+        arguments = ", ".join(f"{name}: {type}" for name, type in self._arguments)
+        body = [
+            *self.prologue.lines(),
+            f"{names(both)} = {op[0]}",
+            *(f"    {line}" for line in op[1:]),
+            f"    : ({types(operands)}) -> ({types(both)})",
+            f"return {names(results)} : {types(results)}",
+        ]
+        header = f"func.func @{self._name}({arguments}) -> ({types(results)}) {{"
+        codes = (ELEMENT_TYPES[value.type.dtype].code for value in self._arguments + results)
+        return Source(self._name, "\n  ".join([header, *body]) + "\n}\n", bytes(codes))

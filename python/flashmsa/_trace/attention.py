@@ -1,0 +1,171 @@
+"""Writes the function for one call of `flashmsa.attention`."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .._ir import Function, Source, Type, names
+from ..errors import RetraceWarning, TraceError
+from . import scalar
+from .array import Array, TableDeviceError, dtype_of, element, of_scalar
+from .capture import Capturer
+from .context import Trace, current
+from .named import read_clamped
+from .replay import Binder, NotReplayableError, Variable
+from .tensor import Traced, unwrap
+
+_POSITIONS = ["%b", "%h", "%i", "%j"]
+_POSITION_BOUNDS = (0, 2**31 - 1)
+
+
+class Call(NamedTuple):
+    """The arguments of `flashmsa.attention` that the function depends on."""
+
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    mask: Any
+    score_mod: Any
+    has_scale: bool
+    return_lse: bool
+
+
+class Tracing(NamedTuple):
+    source: Source
+    # The function's arguments after q, k, v and the scale.
+    captures: tuple[Any, ...]
+    # From (q, k, mask, score_mod) of a later call to its captures. None if there is no replay.
+    bind: Binder | None
+
+
+def trace_attention(call: Call) -> Tracing:
+    """Traces with stand-ins for the captures, or failing that with the real ones.
+
+    The second way is exactly Python, so it alone decides that a function is in error.
+    """
+    _check_arity("mask", call.mask, "b, h, q_idx, kv_idx")
+    _check_arity("score_mod", call.score_mod, "score, b, h, q_idx, kv_idx")
+    try:
+        return _trace(call, with_replay=True)
+    except TableDeviceError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, NotReplayableError) else f"it meets {error!r}"
+    tracing = _trace(call, with_replay=False)
+    warnings.warn(
+        f"the mask or score function is traced again on every call, because {reason}; "
+        "move that step out of the function",
+        RetraceWarning,
+        stacklevel=4,
+    )
+    return tracing
+
+
+def _check_arity(name: str, function: Any, parameters: str) -> None:
+    if function is None or (name == "mask" and isinstance(function, torch.Tensor)):
+        return
+    if not callable(function):
+        kinds = "a function, a boolean tensor or a named mask" if name == "mask" else "a function"
+        raise TypeError(f"{name} must be {kinds}, but got {type(function).__name__}")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*parameters.split())
+    except TypeError as error:
+        raise TraceError(f"{name} must take the arguments ({parameters}): {error}") from None
+    except ValueError:
+        pass  # A compiled function need not declare its parameters.
+
+
+def _trace(call: Call, with_replay: bool) -> Tracing:
+    function = Function("attention")
+    query_type, value_type = (
+        Type(x.dtype, (None, None, None, x.shape[3])) for x in (call.q, call.v)
+    )
+    operands = [function.add_argument(type) for type in (query_type, query_type, value_type)]
+    op = [f"flashmsa.attention {names(operands)}"]
+    if call.has_scale:
+        op[0] += f" scale({function.add_argument(Type(torch.float32)).name})"
+
+    trace = Trace(function, operands[0], operands[1], call.q.device)
+    replay = trace.replay
+    q, k, mask, score_mod = map(replay.parameter, (call.q, call.k, call.mask, call.score_mod))
+    capturer = Capturer(replay)
+    if with_replay:
+        trace.capture = capturer
+
+    def stand_in(variable: Variable) -> Any:
+        return capturer(variable) if with_replay else variable.value
+
+    with trace.activated():
+        if isinstance(call.mask, torch.Tensor):
+            if not replay.decide("{}({}, {}, {})", _broadcasts, mask, q, k):
+                shape = [*call.q.shape[:3], call.k.shape[2]]
+                raise ValueError(
+                    f"mask has shape {list(call.mask.shape)}; it must broadcast to {shape}"
+                )
+            op += _region("mask", _table_reader(stand_in(mask)))
+        elif call.mask is not None:
+            op += _region("mask", stand_in(mask))
+        if call.score_mod is not None:
+            op += _region("score", stand_in(score_mod))
+    capturer.finish()
+    if with_replay and replay.failure:
+        raise NotReplayableError(replay.failure)
+
+    variables = list(trace.arguments)
+    return Tracing(
+        function.finish(op, operands, value_type, call.return_lse),
+        tuple(variable.value for variable in variables),
+        replay.compile(variables) if with_replay else None,
+    )
+
+
+def _broadcasts(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> bool:
+    batch, heads, q_len, _ = q.shape
+    sizes = zip(reversed(mask.shape), (k.shape[2], q_len, heads, batch), strict=False)
+    return mask.ndim <= 4 and all(size in (1, full) for size, full in sizes)
+
+
+def _table_reader(mask: torch.Tensor) -> Callable[..., torch.Tensor]:
+    if mask.dtype != torch.bool:
+        raise TypeError(
+            f"a mask tensor must be boolean, but got {mask.dtype}; "
+            "add a bias with score_mod=lambda s, b, h, i, j: s + bias[b, h, i, j]"
+        )
+    return lambda *positions: read_clamped(mask, *positions[4 - mask.ndim :])
+
+
+def _region(keyword: str, function: Callable[..., Any]) -> Sequence[str]:
+    trace, is_mask = current(), keyword == "mask"
+    trace.block = trace.function.new_block()
+    scores = [] if is_mask else [scalar.named("%s", torch.float32)]
+    positions = [scalar.from_index(name, _POSITION_BOUNDS) for name in _POSITIONS]
+    returned = function(*(Traced.of(of_scalar(value)) for value in scores + positions))
+    result = _mask_result(returned) if is_mask else _result("score_mod", returned, torch.float32)
+    body = [*trace.block.lines(), f"flashmsa.yield {result.name} : {result.type}"]
+    arguments = ", ".join([score.name for score in scores] + _POSITIONS)
+    return [f"{keyword}({arguments}) {{", *(f"  {line}" for line in body), "}"]
+
+
+def _mask_result(returned: Any) -> scalar.Scalar:
+    result = _result("mask", returned, torch.bool)
+    if (dtype := dtype_of(unwrap(returned))) != torch.bool:
+        raise TraceError(f"mask must return a boolean, but returned {dtype}; end with a comparison")
+    return result
+
+
+def _result(name: str, returned: Any, dtype: torch.dtype) -> scalar.Scalar:
+    operand = unwrap(returned)
+    try:
+        dtype_of(operand)
+    except TraceError:
+        raise TraceError(f"{name} must return a tensor, but returned {returned!r}") from None
+    shape = operand.shape if isinstance(operand, Array) else ()
+    if any(size != 1 for size in shape):
+        raise TraceError(
+            f"{name} must return one element for a pair, but returned shape {list(shape)}; "
+            "index every axis, or reduce with any, all or sum"
+        )
+    return element(operand, shape, tuple(scalar.constant(0, torch.int64) for _ in shape), dtype)

@@ -1,0 +1,55 @@
+"""The state of the trace in progress."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .._ir import Function, Type, Value
+from ..errors import TraceError
+from .replay import Replay, Variable
+
+_current: contextvars.ContextVar["Trace"] = contextvars.ContextVar("flashmsa_trace")
+
+
+class Trace:
+    """Joins the function being written to the replay that will supply its arguments."""
+
+    def __init__(self, function: Function, query: Value, key: Value, device: torch.device) -> None:
+        self.function = function
+        self.query = query
+        self.key = key
+        self.device = device
+        self.replay = Replay()
+        self.block = function.prologue
+        # Makes the stand-in for a variable. None when the function runs on its real captures.
+        self.capture: Callable[[Variable], Any] | None = None
+        # Whether the query positions in use already count from the first key.
+        self.aligned = False
+        self.arguments: dict[Variable, Value] = {}
+
+    def argument(self, variable: Variable, type: Type) -> Value:
+        """The argument of the function through which `variable` is passed."""
+        if variable not in self.arguments:
+            self.arguments[variable] = self.function.add_argument(type)
+        return self.arguments[variable]
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def current() -> Trace:
+    try:
+        return _current.get()
+    except LookupError:
+        raise TraceError(
+            "named masks and traced tensors have no value outside flashmsa.attention; "
+            "pass the mask as its `mask` argument"
+        ) from None

@@ -1,0 +1,108 @@
+"""The compiler's settings and counters, and the programs that it has produced."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import os
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from . import _cache, _native
+from ._ir import Source
+from .errors import DeviceError
+
+__all__ = ["Counters", "counters", "gpu_options", "precompile"]
+
+
+@dataclasses.dataclass
+class Counters:
+    """What this process has done so far. A warm call changes none of them."""
+
+    traces: int = 0
+    compiles: int = 0
+    disk_hits: int = 0
+
+
+counters = Counters()
+
+# Further options of the GPU pipelines.
+options = os.environ.get("FLASHMSA_OPTIONS", "")
+
+_programs: dict[tuple[str, str, str], _native.Program] = {}
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def gpu_options(text: str) -> Iterator[None]:
+    """Replaces FLASHMSA_OPTIONS for the calls, on any thread, made while the block runs."""
+    global options
+    before, options = options, text
+    try:
+        yield
+    finally:
+        options = before
+
+
+def program(source: Source, device: torch.device) -> _native.Program:
+    """The program for `source`, from memory, from disk or from the compiler."""
+    target = _target(device)
+    key = source.text, target, _options_for(target)
+    with _lock:
+        if key not in _programs:
+            _programs[key] = _native.load(_object_code(*key), source.name, source.element_types)
+        return _programs[key]
+
+
+def precompile(text: str, target: str) -> None:
+    """Puts the result of `flashmsa.to_mlir` in the disk cache. The target need not be present."""
+    _object_code(text, target, _options_for(target))
+
+
+def _options_for(target: str) -> str:
+    return "" if target == "cpu" else options
+
+
+def _object_code(text: str, target: str, options: str) -> bytes:
+    key = _cache.key(text.encode(), target.encode(), options.encode(), _fingerprint(target))
+    code = _cache.load(key)
+    if code is not None:
+        counters.disk_hits += 1
+        return code
+    code = _native.compile(text, target, options, _ptxas())
+    counters.compiles += 1
+    _cache.store(key, code)
+    return code
+
+
+def _target(device: torch.device) -> str:
+    if device.type == "cpu":
+        return "cpu"
+    if device.type != "cuda":
+        raise DeviceError(f"flashmsa runs on CPU and CUDA tensors, but these are on {device}")
+    if torch.version.hip or torch.cuda.get_device_capability(device) != (9, 0):
+        raise DeviceError(
+            f"flashmsa runs on Hopper GPUs (sm_90a, such as the H100 and H200) and on the CPU, "
+            f"but {device} is an {torch.cuda.get_device_name(device)}"
+        )
+    return "sm_90a"
+
+
+@functools.cache
+def _fingerprint(target: str) -> bytes:
+    return _native.fingerprint(target, _ptxas())
+
+
+@functools.cache
+def _ptxas() -> bytes | None:
+    """The assembler of NVIDIA's wheel. Without one, the library searches."""
+    try:
+        wheel = importlib.metadata.distribution("nvidia-cuda-nvcc")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    if tuple(map(int, wheel.version.split(".")[:2])) < (13, 3):
+        return None
+    paths = (file.locate() for file in wheel.files or [] if file.name == "ptxas")
+    return next(map(os.fsencode, paths), None)
