@@ -1,0 +1,1 @@
+"""Times flashmsa beside cuDNN and FlexAttention. Run it with `python -m bench`."""

@@ -1,0 +1,85 @@
+"""flashmsa and its peers, each as a function of no arguments that computes a workload."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import flashmsa
+
+from .reference import mask_strips
+from .workloads import Inputs
+
+FLASHMSA = "flashmsa"
+# The block size and compile mode of each FlexAttention peer.
+FLEX = {"flex128": (128, None), "flex64": (64, "max-autotune-no-cudagraphs")}
+
+Run = Callable[[], torch.Tensor]
+
+
+class Contender(NamedTuple):
+    name: str
+    options: str = ""
+
+
+@contextlib.contextmanager
+def prepared(contender: Contender, inputs: Inputs) -> Iterator[Run]:
+    q, k, v, mask, score_mod = inputs
+    if contender.name == FLASHMSA:
+        with flashmsa.compiler.gpu_options(contender.options):
+            yield lambda: flashmsa.attention(q, k, v, mask=mask, score_mod=score_mod)
+    elif contender.name in FLEX:
+        yield flex(contender.name, inputs, *live_blocks(inputs, FLEX[contender.name][0]))
+    else:
+        # cuDNN is the peer only where the mask is causal or absent.
+        options = {"is_causal": mask is not None, "enable_gqa": q.shape[1] != k.shape[1]}
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH):
+            yield lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+
+
+def live_blocks(inputs: Inputs, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The partial and the full blocks, each as [heads or 1, query blocks, key blocks]."""
+    some, every = [], []
+    for strip in mask_strips(inputs, size):
+        blocks = strip.unflatten(2, (-1, size)).unflatten(1, (-1, size))
+        some.append(blocks.any(2).any(3))
+        every.append(blocks.all(2).all(3))
+    full = torch.cat(every, 1)
+    return torch.cat(some, 1) & ~full, full
+
+
+def block_mask(inputs: Inputs, size: int, partial: torch.Tensor, full: torch.Tensor) -> Any:
+    # Importing FlexAttention takes seconds, which runs without peers should not pay.
+    from torch.nn.attention.flex_attention import BlockMask
+
+    def listed(live: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        flags = live[None].int()
+        return flags.sum(-1).int(), flags.argsort(dim=-1, descending=True, stable=True).int()
+
+    return BlockMask.from_kv_blocks(
+        *listed(partial), *listed(full), BLOCK_SIZE=size, mask_mod=inputs.mask
+    )
+
+
+def flex(name: str, inputs: Inputs, partial: torch.Tensor, full: torch.Tensor) -> Run:
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q, k, v, _, score_mod = inputs
+    size, mode = FLEX[name]
+    blocks = block_mask(inputs, size, partial, full)
+    torch.compiler.reset()  # or the ninth workload would pass the limit on recompiles
+    backend = "inductor" if q.is_cuda else "eager"
+    compiled = torch.compile(flex_attention, backend=backend, mode=mode, dynamic=False)
+    grouped = q.shape[1] != k.shape[1]
+    return lambda: compiled(q, k, v, score_mod=score_mod, block_mask=blocks, enable_gqa=grouped)
+
+
+def precompile_flex(name: str, inputs: Inputs) -> None:
+    """Fills Inductor's disk cache, for which only the shape of the block mask matters."""
+    size = FLEX[name][0]
+    heads = len(next(mask_strips(inputs)))
+    shape = heads, inputs.q.shape[2] // size, inputs.k.shape[2] // size
+    empty = torch.zeros(shape, dtype=torch.bool, device=inputs.q.device)
+    flex(name, inputs, empty, empty)()

@@ -1,0 +1,80 @@
+"""Checks and times one contender on one workload."""
+
+import dataclasses
+import math
+import statistics
+import time
+
+import torch
+
+from .contenders import Contender, Run, prepared
+from .reference import Reference, useful_flops
+from .workloads import Workload
+
+FLUSH_BYTES = 128 * 2**20
+SPIN_CYCLES = 2_800_000  # about 1.5 ms
+MIN_RUNS, MAX_RUNS = 5, 40
+BUDGET_MS = 150
+
+
+@dataclasses.dataclass
+class Result:
+    workload: str
+    contender: str
+    options: str
+    failure: str | None = None
+    ms: float | None = None
+    tflops: float | None = None
+    host_us: float | None = None
+    compile_s: float | None = None
+    error: float | None = None
+
+
+class Problem:
+    """A workload on a device, with what all its contenders share."""
+
+    def __init__(self, workload: Workload, device: str) -> None:
+        self.workload = workload
+        self._inputs = workload.inputs(device)
+        self._reference = Reference(self._inputs)
+        self._flops = useful_flops(self._inputs)
+        self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
+
+    def measure(self, contender: Contender) -> Result:
+        with prepared(contender, self._inputs) as run:
+            # The next output is likely to reuse this memory, and must not inherit a right answer.
+            run().fill_(math.nan)
+            error = self._reference.check(run())
+            samples: list[tuple[float, float]] = []
+            while len(samples) < MIN_RUNS or (
+                len(samples) < MAX_RUNS and sum(ms for ms, _ in samples) < BUDGET_MS
+            ):
+                samples.append(self._time(run))
+        ms, host_ms = map(statistics.median, zip(*samples, strict=True))
+        return Result(
+            self.workload.name,
+            *contender,
+            ms=ms,
+            tflops=self._flops / ms / 1e9,
+            host_us=1e3 * host_ms,
+            error=error,
+        )
+
+    def _time(self, run: Run) -> tuple[float, float]:
+        """The milliseconds that one call takes on the device and on the host."""
+        if not self._flush.is_cuda:
+            return (host_ms := _host_ms(run)), host_ms
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self._flush.zero_()  # empties L2
+        torch.cuda._sleep(SPIN_CYCLES)  # so that the launch is queued before its turn comes
+        start.record()
+        host_ms = _host_ms(run)
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end), host_ms
+
+
+def _host_ms(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return 1e3 * (time.perf_counter() - start)
