@@ -44,7 +44,7 @@ class Workload:
         return dataclasses.replace(
             self,
             batch=1,
-            q_heads=kv_heads * min(self.q_heads // self.kv_heads, 2),
+            q_heads=kv_heads * (self.q_heads // self.kv_heads),
             kv_heads=kv_heads,
             q_len=min(self.q_len, length),
             kv_len=min(self.kv_len, length),

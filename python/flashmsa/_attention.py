@@ -1,5 +1,7 @@
 """`flashmsa.attention`: finds the trace that fits a call, or makes one."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Callable
 from typing import Any, Literal, overload

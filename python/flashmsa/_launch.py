@@ -1,5 +1,7 @@
 """Runs a program on PyTorch's tensors, memory and streams."""
 
+from __future__ import annotations
+
 from typing import Any, NoReturn
 
 import torch

@@ -1,5 +1,7 @@
 """The compiler's settings and counters, and the programs that it has produced."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import functools
