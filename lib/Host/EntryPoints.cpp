@@ -40,8 +40,11 @@ int64_t getElementBytes(MemRefType type) {
 static bool isReserved(StringRef name) {
   static const llvm::TargetLibraryInfoImpl library{llvm::Triple()};
   llvm::LibFunc unused;
-  return name.starts_with("_") || name.starts_with(kRuntimePrefix) ||
-         name.starts_with("erfc") || library.getLibFunc(name, unused);
+  bool inLibrary = name.starts_with("_") || library.getLibFunc(name, unused) ||
+                   llvm::is_contained({"erfc", "erfcf"}, name);
+  bool isOurs = name.consume_front("flashmsa") && !name.empty() &&
+                llvm::isUpper(name.front());
+  return isOurs || inLibrary;
 }
 
 static LogicalResult verifyName(func::FuncOp function) {
@@ -106,8 +109,8 @@ LogicalResult verifyEntryPoint(func::FuncOp function) {
       return failure();
     if (!isa<ShapedType>(type))
       return emitError(function.getLoc())
-             << "result " << n << " is a scalar, which would have to wait for "
-             << "the device; return a tensor of rank 0";
+             << "result " << n << " is a scalar; return a tensor of rank 0, "
+             << "or make the function private";
   }
   return success();
 }

@@ -76,6 +76,14 @@ static LogicalResult convertToLibm(ModuleOp module) {
   return applyPartialConversion(module, target, std::move(patterns));
 }
 
+/// Lowers the tests of a float's class that upstream has no pattern for.
+template <typename Op, llvm::FPClassTest Classes>
+static LogicalResult lowerClassTest(Op op, PatternRewriter &rewriter) {
+  rewriter.replaceOpWithNewOp<LLVM::IsFPClass>(op, op.getType(),
+                                               op.getOperand(), Classes);
+  return success();
+}
+
 static LogicalResult convertToLLVM(ModuleOp module) {
   LLVMConversionTarget target(*module.getContext());
   leaveKernels(target);
@@ -88,6 +96,8 @@ static LogicalResult convertToLLVM(ModuleOp module) {
   populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
   populateFuncToLLVMConversionPatterns(converter, patterns);
   populateMathToLLVMConversionPatterns(converter, patterns);
+  patterns.add(lowerClassTest<math::IsInfOp, llvm::fcInf>);
+  patterns.add(lowerClassTest<math::IsNormalOp, llvm::fcNormal>);
   if (failed(applyFullConversion(module, target, std::move(patterns))))
     return failure();
 
