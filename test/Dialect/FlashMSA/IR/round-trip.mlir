@@ -1,0 +1,67 @@
+// RUN: msa-opt %s | msa-opt | FileCheck %s
+// RUN: msa-opt %s --mlir-print-op-generic | msa-opt | FileCheck %s
+// RUN: msa-opt %s --emit-bytecode | msa-opt | FileCheck %s
+
+!x = tensor<?x4x?x64xf16>
+!lse = tensor<?x4x?xf32>
+
+// CHECK-LABEL: @plain
+// CHECK-NEXT: %out, %lse = flashmsa.attention %arg0, %arg1, %arg1 {note} :
+// CHECK-SAME: (tensor<?x4x?x64xf16>, tensor<?x2x?x64xf16>, tensor<?x2x?x64xf16>)
+// CHECK-SAME: -> (tensor<?x4x?x64xf32>, tensor<?x4x?xf32>)
+func.func @plain(%q: !x, %kv: tensor<?x2x?x64xf16>) {
+  %out, %lse = flashmsa.attention %q, %kv, %kv {note}
+      : (!x, tensor<?x2x?x64xf16>, tensor<?x2x?x64xf16>) -> (tensor<?x4x?x64xf32>, !lse)
+  return
+}
+
+// CHECK-LABEL: @regions
+// CHECK-NEXT: flashmsa.attention %arg0, %arg0, %arg0 scale(%arg1) mask(%b, %h, %i, %j) {
+// CHECK-NEXT:   %[[KEEP:.*]] = arith.cmpi sle, %j, %i
+// CHECK-NEXT:   flashmsa.yield %[[KEEP]] : i1
+// CHECK-NEXT: } score(%s, %b, %h, %i, %j) {
+// CHECK-NEXT:   flashmsa.yield %s : f32
+func.func @regions(%x: !x, %scale: f32) {
+  %out, %lse = flashmsa.attention %x, %x, %x scale(%scale) mask(%b, %h, %i, %j) {
+    %keep = arith.cmpi sle, %j, %i : index
+    flashmsa.yield %keep : i1
+  } score(%s, %b, %h, %i, %j) {
+    flashmsa.yield %s : f32
+  } : (!x, !x, !x) -> (!x, !lse)
+  return
+}
+
+// CHECK-LABEL: @named_masks
+func.func @named_masks(%x: !x, %n: index, %ids: tensor<?xi32>, %table: tensor<?x?xi1>) {
+  %out, %lse = flashmsa.attention %x, %x, %x mask(%b, %h, %i, %j) {
+    // CHECK: flashmsa.causal %i, %j{{$}}
+    %0 = flashmsa.causal %i, %j
+    // CHECK: flashmsa.window %i, %j left %arg1 right 0
+    %1 = flashmsa.window %i, %j left %n right 0
+    // CHECK: flashmsa.global_tokens %i, %j first 4
+    %2 = flashmsa.global_tokens %i, %j first 4
+    // CHECK: flashmsa.global_tokens_at %i, %j, %arg2 : tensor<?xi32>
+    %3 = flashmsa.global_tokens_at %i, %j, %ids : tensor<?xi32>
+    // CHECK: flashmsa.prefix %i, %j length %arg1
+    %4 = flashmsa.prefix %i, %j length %n
+    // CHECK: flashmsa.dilated %i, %j step 2 left %arg1
+    %5 = flashmsa.dilated %i, %j step 2 left %n
+    // CHECK: flashmsa.strided %i, %j step 8
+    %6 = flashmsa.strided %i, %j step 8
+    // CHECK: flashmsa.random_blocks %i, %j size 64 count %arg1 seed 7
+    %7 = flashmsa.random_blocks %i, %j size 64 count %n seed 7
+    // CHECK: flashmsa.documents %i, %j, %arg2 : tensor<?xi32>
+    %8 = flashmsa.documents %i, %j, %ids : tensor<?xi32>
+    // CHECK: flashmsa.blocks %i, %j, %arg3 size 128 : tensor<?x?xi1>
+    %9 = flashmsa.blocks %i, %j, %table size 128 : tensor<?x?xi1>
+    flashmsa.yield %0 : i1
+  } : (!x, !x, !x) -> (!x, !lse)
+  return
+}
+
+// CHECK-LABEL: @merge
+// CHECK-NEXT: %out, %lse = flashmsa.merge outputs(%arg0, %arg1) lses(%arg2, %arg3) :
+func.func @merge(%a: !x, %b: !x, %la: !lse, %lb: !lse) {
+  %out, %lse = flashmsa.merge outputs(%a, %b) lses(%la, %lb) : (!x, !x, !lse, !lse) -> (!x, !lse)
+  return
+}
