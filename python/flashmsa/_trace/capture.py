@@ -109,6 +109,8 @@ class Capturer:
         if type(value) in IMMUTABLE_TYPES:
             replay.require("type({}) is {}", variable, type(value))
             return replay.pin(variable)
+        if isinstance(value, type) and issubclass(value, BaseException):
+            return replay.pin(variable)  # `except` needs the real class
         if id(value) in self._stand_ins:
             first, stand_in = self._stand_ins[id(value)]
             replay.require("{} is {}", variable, first)

@@ -72,7 +72,7 @@ class Replay:
         self._parameters: list[str] = []
         self._constants: dict[str, Any] = {}
         self._scope: dict[str, Any] = {}
-        self._steps: dict[str, _Step] = {}
+        self._steps: list[_Step] = []
         self._reads: dict[str, Variable] = {}
 
     def parameter(self, value: Any) -> Variable:
@@ -103,7 +103,7 @@ class Replay:
     def require(self, template: str, *operands: Any) -> None:
         """Limits the trace to the calls for which a condition holds."""
         condition, uses = self._format(template, operands)
-        self._steps.setdefault(condition, _Step(f"if not ({condition}): return None", uses))
+        self._steps.append(_Step(f"if not ({condition}): return None", uses))
 
     def decide(self, template: str, *operands: Any) -> bool:
         """Evaluates a condition, and limits the trace to the calls where it comes out the same."""
@@ -125,7 +125,7 @@ class Replay:
         """The function from the parameters to `results`. It keeps no captured value alive."""
         result, uses = self._format("{}", [tuple(results)])
         live, statements = set(uses), [f"return {result}"]
-        for step in reversed(self._steps.values()):
+        for step in reversed(dict.fromkeys(self._steps)):
             if step.droppable_result is None or step.droppable_result in live:
                 live |= step.uses
                 statements.append(step.statement)
@@ -152,7 +152,7 @@ class Replay:
         except Exception as error:
             self.give_up(f"it meets {error!r}")
         result = variable.name if droppable else None
-        self._steps[variable.name] = _Step(f"{variable.name} = {expression}", uses, result)
+        self._steps.append(_Step(f"{variable.name} = {expression}", uses, result))
         return variable
 
     def _format(self, template: str, operands: Sequence[Any]) -> tuple[str, frozenset[str]]:
