@@ -4,6 +4,7 @@
 import ctypes
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -48,6 +49,7 @@ for name in ("CUDA_HOME", "CUDA_VISIBLE_DEVICES", "FLASHMSA_PTXAS", "VIRTUAL_ENV
 config.substitutions += [
     ("%examples", shlex.quote(str(source.parent / "examples"))),
     ("%tools", shlex.quote(str(build / "bin"))),
+    ("%python", shlex.quote(sys.executable)),
     ("%library", shlex.quote(str(build / "lib" / "libflashmsa.so"))),
     # Prefixes that run a command on the stand-in driver, or with none that loads.
     ("%with_stand_in", "env " + shlex.quote(f"LD_LIBRARY_PATH={build / 'test' / 'stand-in'}")),
