@@ -227,7 +227,8 @@ static PyObject *launch(PyObject *, PyObject *args) {
   return Py_NewRef(Py_None);
 }
 
-// NOLINTNEXTLINE(readability-identifier-naming): CPython looks for this name.
+// CPython looks for this name.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 PyMODINIT_FUNC PyInit__native() {
   static std::array<PyMethodDef, 5> methods = {{
       {"fingerprint", fingerprint, METH_VARARGS, nullptr},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NoReturn
 
 import torch
@@ -72,12 +73,16 @@ def _launch(
 def _empty_with_dim(like: Tensor, dim: int) -> Tensor:
     """A dense tensor whose axes lie in memory in the order of those of `like`."""
     *shape, own_dim = like.shape
-    strides = like.stride()
-    order = sorted(range(3), key=lambda axis: (strides[axis] != 0, -strides[axis]))
-    is_inner = own_dim == 1 or strides[3] <= 1
-    outer = [axis for axis in order if is_inner or not 0 < strides[axis] < strides[3]]
-    layout = [*outer, 3, *order[len(outer) :]]
+    layout = _axis_order(like.stride(), own_dim)
     return torch.empty_permuted([*shape, dim], layout, dtype=like.dtype, device=like.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _axis_order(strides: tuple[int, ...], dim: int) -> tuple[int, ...]:
+    """Outermost first. Expanded axes go outside, and the last axis inside where it is free to."""
+    order = sorted(range(3), key=lambda axis: (strides[axis] != 0, -strides[axis]))
+    outer = [axis for axis in order if dim == 1 or not 0 < strides[axis] < strides[3]]
+    return (*outer, 3, *order[len(outer) :])
 
 
 def _allocate_workspace(like: Tensor, size: int) -> Tensor:

@@ -52,10 +52,12 @@ def program(source: Source, device: torch.device) -> _native.Program:
     """The program for `source`, from memory, from disk or from the compiler."""
     target = _target(device)
     key = source.text, target, _options_for(target)
-    with _lock:
-        if key not in _programs:
-            _programs[key] = _native.load(_object_code(*key), source.name, source.element_types)
-        return _programs[key]
+    if key not in _programs:
+        with _lock:
+            if key not in _programs:
+                code = _object_code(*key)
+                _programs[key] = _native.load(code, source.name, source.element_types)
+    return _programs[key]
 
 
 def precompile(text: str, target: str) -> None:
@@ -79,6 +81,7 @@ def _object_code(text: str, target: str, options: str) -> bytes:
     return code
 
 
+@functools.cache
 def _target(device: torch.device) -> str:
     if device.type == "cpu":
         return "cpu"
@@ -87,7 +90,7 @@ def _target(device: torch.device) -> str:
     if torch.version.hip or torch.cuda.get_device_capability(device) != (9, 0):
         raise DeviceError(
             f"flashmsa runs on Hopper GPUs (sm_90a, such as the H100 and H200) and on the CPU, "
-            f"but {device} is an {torch.cuda.get_device_name(device)}"
+            f"but {device} is {torch.cuda.get_device_name(device)}"
         )
     return "sm_90a"
 

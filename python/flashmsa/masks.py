@@ -124,10 +124,11 @@ def per_document(mask: MaskFunction, ids: Tensor) -> Mask:
     return _PerDocument(mask, _table("ids", ids, _INTEGER_DTYPES, (1, 2)))
 
 
-def _extent(name: str, value: object, least: int = 0) -> tuple[str, int]:
-    if not isinstance(value, SupportsIndex):
-        raise TypeError(f"{name} must be an integer, but got {type(value).__name__}")
-    number = operator.index(value)
+def _extent(name: str, value: SupportsIndex, least: int = 0) -> tuple[str, int]:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but got {type(value).__name__}") from None
     if not least <= number < 2**63:
         raise ValueError(f"{name} is {number}; make it at least {least} and below 2**63")
     return name, number
@@ -145,7 +146,7 @@ def _table(
     return table
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Named(Mask):
     op: str
     parameters: tuple[tuple[str, int], ...] = ()
@@ -155,7 +156,7 @@ class _Named(Mask):
         return named_mask(self.op, q_idx, kv_idx, self.table, **dict(self.parameters))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _GlobalTokensAt(Mask):
     positions: frozenset[int]
 
@@ -169,7 +170,7 @@ def _position_table(positions: frozenset[int], device: torch.device) -> Tensor:
     return torch.tensor(sorted(positions), dtype=torch.int64, device=device)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Both(Mask):
     left: MaskFunction
     right: MaskFunction
@@ -178,7 +179,7 @@ class _Both(Mask):
         return self.left(b, h, q_idx, kv_idx) & self.right(b, h, q_idx, kv_idx)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Either(Mask):
     left: MaskFunction
     right: MaskFunction
@@ -187,7 +188,7 @@ class _Either(Mask):
         return self.left(b, h, q_idx, kv_idx) | self.right(b, h, q_idx, kv_idx)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Not(Mask):
     mask: MaskFunction
 
@@ -195,7 +196,7 @@ class _Not(Mask):
         return ~self.mask(b, h, q_idx, kv_idx)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _PerDocument(Mask):
     mask: MaskFunction
     ids: Tensor

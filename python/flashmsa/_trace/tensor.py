@@ -175,5 +175,7 @@ def _plain(value: Any) -> Any:
 
 
 def _name(function: Any) -> str:
+    if isinstance(function, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
+        return f"torch.ops.{function}"
     name = getattr(function, "__name__", str(function))
     return str(function.__self__.__name__ if name == "__get__" else name)
