@@ -1,0 +1,33 @@
+import os
+
+import pytest
+import torch
+
+_NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+_CUDA = pytest.param("cuda", marks=_NO_GPU)
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(params=["cpu", _CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[_CUDA])
+def cuda(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _cache_directory(tmp_path_factory):
+    """One cache for the run and all its workers, unless the caller names another."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ.setdefault("FLASHMSA_CACHE_DIR", str(shared / "cache"))

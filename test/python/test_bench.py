@@ -1,0 +1,111 @@
+"""The benchmark itself, on the CPU with small shapes."""
+
+import dataclasses
+import json
+import os
+import time
+
+import pytest
+import torch
+
+import flashmsa
+from bench import cli, contenders, reference, report
+from bench.contenders import FLASHMSA, Contender
+from bench.measure import Result
+from bench.targets import TARGETS
+from bench.worker import Worker
+from bench.workloads import WORKLOADS
+from oracle import plain_attention, positions
+
+BY_NAME = {workload.name: workload for workload in WORKLOADS}
+
+
+def test_every_workload_has_a_target():
+    assert list(BY_NAME) == list(TARGETS)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_reference_and_counts(name, monkeypatch):
+    monkeypatch.setattr(reference, "STRIP_PAIRS", 40_000)
+    q, k, v, mask, score_mod = inputs = BY_NAME[name].shrunk(384).inputs("cpu")
+    out, _ = plain_attention(q, k, v, torch.float64, mask, score_mod)
+    sampled = reference.Reference(inputs)
+    assert sampled.check(out.bfloat16()) < 4e-3
+    with pytest.raises(AssertionError, match="wrong result"):
+        sampled.check(out * 1.02)
+
+    dense = (mask(*positions(q, k)) if mask else torch.tensor(True)).expand(*q.shape[:3], 384)
+    assert reference.useful_flops(inputs) == 2 * dense.sum() * (q.shape[3] + v.shape[3])
+    if mask and q.shape[2] > 1:
+        counts = dense[0].reshape(-1, 6, 64, 6, 64).sum((2, 4))
+        partial, full = (x.expand_as(counts) for x in contenders.live_blocks(inputs, 64))
+        assert torch.equal(full, counts == 64 * 64)
+        assert torch.equal(partial, (counts > 0) & ~full)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_shrunk_workload_has_the_same_program(name):
+    """Otherwise compiling ahead of the timing would be in vain."""
+    workload = BY_NAME[name]
+    short = dataclasses.replace(workload, batch=1, q_len=min(workload.q_len, 256), kv_len=256)
+    texts = {
+        flashmsa.to_mlir(q, k, v, mask=mask, score_mod=score_mod)
+        for q, k, v, mask, score_mod in (short.inputs("cpu"), workload.shrunk(128).inputs("cpu"))
+    }
+    assert len(texts) == 1
+
+
+def test_whole_run(tmp_path, capsys):
+    names = ["causal-8k-gqa", "causal-8k-alibi", "blocks64-10pct-16k", "decode-b16-*"]
+    files = ["--json", str(tmp_path / "out.json"), "--markdown", str(tmp_path / "out.md")]
+    status = cli.main(
+        ["--device=cpu", "--shrink=128", "--options", "", "a=1", *files, "--only", *names]
+    )
+    printed = capsys.readouterr().out
+    assert status == 0, printed
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert len(results) == 4 * 2 + 3
+    assert all(result["ms"] > 0 and result["error"] < 1e-2 for result in results)
+    assert printed.endswith((tmp_path / "out.md").read_text())
+
+
+def _raising(workload, device):
+    raise MemoryError("too large")
+
+
+def _crashing(workload, device):
+    os._exit(7)
+
+
+def _hanging(workload, device):
+    time.sleep(600)
+
+
+def test_failures_lose_no_other_row():
+    good = BY_NAME["causal-1k-b1"].shrunk(128)
+    raising, crashing, hanging = (
+        dataclasses.replace(good, name=mask.__name__, mask=mask)
+        for mask in (_raising, _crashing, _hanging)
+    )
+    peer, ours = Contender("cudnn"), Contender(FLASHMSA)
+    jobs = [(raising, peer), (crashing, peer), (good, peer), (hanging, ours), (good, peer)]
+    assert [result.failure for result in Worker("cpu").results(jobs, limit_s=1)] == [
+        "MemoryError: too large",
+        "the process died with status 7",
+        None,
+        "no answer in 1 s",
+    ]
+
+
+def test_table():
+    results = [
+        Result("full-8k", FLASHMSA, "", ms=1.0, tflops=700),
+        Result("full-8k", "cudnn", "", ms=1.1),
+        Result("prefix-16k", FLASHMSA, "", failure="wrong result"),
+    ]
+    assert report.table("a card", results).splitlines()[2:] == [
+        "| workload | ms | TFLOP/s | peer | peer ms | speed-up | must | goal | meets |",
+        "| --- | --- | --- | --- | --- | --- | --- | --- | --- |",
+        "| full-8k | 1.0000 | 700 | cudnn | 1.1000 | 1.10 | 1.04 | 1.15 | must |",
+        "| prefix-16k | failed |  | flex128 |  |  | 1.70 | 1.92 |  |",
+    ]

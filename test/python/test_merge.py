@@ -1,0 +1,58 @@
+import math
+
+import pytest
+import torch
+
+import flashmsa
+from oracle import assert_accurate, check, random_qkv
+
+
+@pytest.mark.parametrize("sizes", [[300], [1, 299], [130, 0, 170]], ids=str)
+@pytest.mark.sanitize
+def test_parts_give_the_whole(device, sizes):
+    q, k, v = random_qkv(device, 90, 300)
+    parts = [check(q, *kv) for kv in zip(k.split(sizes, 2), v.split(sizes, 2), strict=True)]
+    assert_accurate(flashmsa.merge(*zip(*parts, strict=True)), q, k, v)
+
+
+def test_mixed_dtypes_and_layouts(device):
+    outs = [
+        torch.randn(2, 9, 3, 20, device=device).transpose(1, 2),
+        torch.randn(2, 3, 9, 20, device=device).half(),
+    ]
+    lses = 1000 + 3 * torch.randn(2, 3, 9, 2, device=device).movedim(3, 0)
+    out, lse = flashmsa.merge(outs, lses)
+    expected = (lses.double().softmax(0)[..., None] * torch.stack(outs)).sum(0)
+    assert out.stride() == outs[0].stride()
+    torch.testing.assert_close(out, expected.float())
+    torch.testing.assert_close(lse, lses.logsumexp(0))
+
+
+def test_empty_rows_add_nothing(device):
+    outs = torch.randn(2, 1, 1, 2, 8, device=device).bfloat16()
+    lses = torch.tensor([[0.5, -math.inf], [-math.inf, -math.inf]], device=device).view(2, 1, 1, 2)
+    outs[lses == -math.inf] = math.nan
+    out, lse = flashmsa.merge(outs, lses)
+    assert torch.equal(out, outs[0].nan_to_num())
+    torch.testing.assert_close(lse, lses[0])
+
+
+def test_backward_raises(device):
+    outs = torch.randn(2, 1, 1, 2, 8, device=device).bfloat16()
+    lses = torch.zeros(2, 1, 1, 2, device=device, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no backward pass"):
+        flashmsa.merge(outs, lses)[0].sum().backward()
+
+
+def test_bad_parts(device):
+    out = torch.zeros(1, 1, 4, 8, device=device, dtype=torch.bfloat16)
+    lse = torch.zeros(1, 1, 4, device=device)
+    for outs, lses, error, message in [
+        ([], [], ValueError, "one or more parts"),
+        ([out, out], [lse], ValueError, "2 outs and 1 lses"),
+        ([out], [lse.half()], TypeError, r"lses\[0\] must be a tensor of float32"),
+        ([out, out[0]], [lse, lse], ValueError, r"outs\[1\] has shape"),
+        ([out, out], [lse, lse[..., :3]], ValueError, "length"),
+    ]:
+        with pytest.raises(error, match=message):
+            flashmsa.merge(outs, lses)
