@@ -1,5 +1,5 @@
 # ruff: noqa: F821  (lit defines `config`)
-"""Features: `ptxas` where the compiler finds an assembler for sm_90a, `gpu` where sm_90a code runs."""
+"""Features: `ptxas` where an assembler for sm_90a is found, and `gpu` where its code runs."""
 
 import ctypes
 import os
