@@ -54,3 +54,19 @@ func.func @lookup(%x: !x, %n: index) -> !lse {
   } : (!x, !x, !x) -> (!x, !lse)
   return %lse : !lse
 }
+
+// A call is inlined first, so its body is guarded too.
+// RUN: %{run}=call --input=9 --input=0 | FileCheck %s -DVALUE=9
+func.func private @quotient(%n: i32, %d: i32) -> f32 {
+  %quotient = arith.divui %n, %d : i32
+  %real = arith.uitofp %quotient : i32 to f32
+  return %real : f32
+}
+
+func.func @call(%x: !x, %n: i32, %d: i32) -> !lse {
+  %out, %lse = flashmsa.attention %x, %x, %x score(%s, %b, %h, %i, %j) {
+    %score = func.call @quotient(%n, %d) : (i32, i32) -> f32
+    flashmsa.yield %score : f32
+  } : (!x, !x, !x) -> (!x, !lse)
+  return %lse : !lse
+}
