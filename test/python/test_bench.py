@@ -55,6 +55,18 @@ def test_shrunk_workload_has_the_same_program(name):
     assert len(texts) == 1
 
 
+def test_precompiling_flex_attention_gives_the_timed_shapes(monkeypatch):
+    calls = []
+    monkeypatch.setattr(contenders, "flex", lambda *arguments: lambda: calls.append(arguments))
+    for name in ["documents-32k", "columns-40pct-16k"]:
+        inputs = BY_NAME[name].shrunk(256).inputs("cpu")
+        contenders.precompile_flex("flex128", inputs)
+        with contenders.prepared(Contender("flex128"), inputs) as run:
+            run()
+        ahead, timed = ([(x.shape, x.stride()) for x in call[2:]] for call in calls[-2:])
+        assert ahead == timed
+
+
 def test_whole_run(tmp_path, capsys):
     names = ["causal-8k-gqa", "causal-8k-alibi", "blocks64-10pct-16k", "decode-b16-*"]
     files = ["--json", str(tmp_path / "out.json"), "--markdown", str(tmp_path / "out.md")]
