@@ -74,9 +74,10 @@ Expr Expr::to(Type element) const {
 // Emitter
 //===----------------------------------------------------------------------===//
 
-Exprs Emitter::wrap(ValueRange values) {
-  return llvm::map_to_vector<4>(values,
-                                [&](Value value) { return (*this)(value); });
+Exprs Emitter::wrap(ValueRange values, const IRMapping &mapping) {
+  return llvm::map_to_vector<4>(values, [&](Value value) {
+    return (*this)(mapping.lookupOrDefault(value));
+  });
 }
 
 Expr Emitter::constant(Type type, Term term) {
@@ -104,9 +105,7 @@ Exprs Emitter::inlineBlock(Block &block, ArrayRef<Expr> arguments,
   mapping.map(block.getArguments(), toValues(arguments));
   for (Operation &op : block.without_terminator())
     clone(op, mapping);
-  return llvm::map_to_vector<4>(
-      block.getTerminator()->getOperands(),
-      [&](Value value) { return (*this)(mapping.lookupOrDefault(value)); });
+  return wrap(block.getTerminator()->getOperands(), mapping);
 }
 
 void Emitter::when(Expr condition, function_ref<void()> body) {
@@ -152,19 +151,32 @@ Exprs Emitter::forLoop(Term begin, Expr end, Term step, ArrayRef<Expr> state,
   return wrap(loop.getResults());
 }
 
+static Exprs emitWhile(Emitter &e, ArrayRef<Expr> state,
+                       function_ref<Emitter::Step(ArrayRef<Expr>)> before,
+                       function_ref<Exprs(ArrayRef<Expr>)> after) {
+  SmallVector<Value> inits = toValues(state);
+  auto loop = scf::WhileOp::create(e, TypeRange(ValueRange(inits)), inits,
+                                   kLeaveEmpty, kLeaveEmpty);
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToEnd(loop.getBeforeBody());
+  Emitter::Step step = before(e.wrap(loop.getBeforeArguments()));
+  scf::ConditionOp::create(e, step.again, toValues(step.state));
+  fill(e, loop.getAfterBody(),
+       [&] { return after(e.wrap(loop.getAfterArguments())); });
+  return e.wrap(loop.getResults());
+}
+
 Exprs Emitter::whileLoop(ArrayRef<Expr> state,
                          function_ref<Expr(ArrayRef<Expr>)> condition,
                          function_ref<Exprs(ArrayRef<Expr>)> body) {
-  SmallVector<Value> inits = toValues(state);
-  auto loop = scf::WhileOp::create(*this, TypeRange(ValueRange(inits)), inits,
-                                   kLeaveEmpty, kLeaveEmpty);
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(loop.getBeforeBody());
-  scf::ConditionOp::create(*this, condition(wrap(loop.getBeforeArguments())),
-                           loop.getBeforeArguments());
-  fill(*this, loop.getAfterBody(),
-       [&] { return body(wrap(loop.getAfterArguments())); });
-  return wrap(loop.getResults());
+  auto test = [&](ArrayRef<Expr> x) { return Step{condition(x), Exprs(x)}; };
+  return emitWhile(*this, state, test, body);
+}
+
+Exprs Emitter::doWhile(ArrayRef<Expr> state,
+                       function_ref<Step(ArrayRef<Expr>)> body) {
+  return emitWhile(*this, state, body,
+                   [](ArrayRef<Expr> x) { return Exprs(x); });
 }
 
 void Emitter::parallel(ArrayRef<Expr> extents,

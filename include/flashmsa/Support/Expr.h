@@ -66,7 +66,8 @@ public:
   virtual ~Emitter() = default;
 
   Expr operator()(Value value) { return {*this, value}; }
-  Exprs wrap(ValueRange values);
+  /// `values`, or what `mapping` has for them.
+  Exprs wrap(ValueRange values, const IRMapping &mapping = {});
 
   /// Builds and folds an op with one result.
   template <typename Op, typename... Args>
@@ -99,6 +100,11 @@ public:
   Exprs whileLoop(ArrayRef<Expr> state,
                   function_ref<Expr(ArrayRef<Expr>)> condition,
                   function_ref<Exprs(ArrayRef<Expr>)> body);
+  struct Step {
+    Expr again;
+    Exprs state;
+  };
+  Exprs doWhile(ArrayRef<Expr> state, function_ref<Step(ArrayRef<Expr>)> body);
   /// Runs `body` for every point below `extents`, in any order.
   void parallel(ArrayRef<Expr> extents,
                 function_ref<void(ArrayRef<Expr>)> body);

@@ -1,0 +1,26 @@
+//===- Footprint.h - What a target needs to choose a tile shape -*- C++ -*-===//
+
+#ifndef FLASHMSA_DIALECT_TILE_IR_FOOTPRINT_H
+#define FLASHMSA_DIALECT_TILE_IR_FOOTPRINT_H
+
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+
+namespace mlir::flashmsa::tile {
+
+/// A tile program before its stream has a height and a width.
+struct Footprint {
+  /// The columns of each held tile, whose rows are the stream's height.
+  SmallVector<int64_t> held;
+  /// The columns of each streamed tile, whose rows are the stream's width.
+  SmallVector<int64_t> streamed;
+  /// The columns of all f32 accumulators together.
+  int64_t accumulated = 0;
+  /// Whether each step may run a user's scalar code for every element.
+  bool runsScalarCode = false;
+};
+
+using ShapeChooser = Shape (*)(const Footprint &);
+
+} // namespace mlir::flashmsa::tile
+
+#endif // FLASHMSA_DIALECT_TILE_IR_FOOTPRINT_H

@@ -1,0 +1,113 @@
+#ifndef FLASHMSA_TILE_MEMORY_OPS_TD
+#define FLASHMSA_TILE_MEMORY_OPS_TD
+
+include "flashmsa/Dialect/Tile/IR/TileBase.td"
+
+// A tile of a buffer is written `%buffer[..., %row]`. The last index is its
+// first row. The buffer's one further axis gives the columns, from 0; a tile
+// of one column needs no such axis. Outside the buffer, loads give 0 and
+// stores do nothing.
+
+def Tile_LoadOp : Tile_Op<"load"> {
+  let summary = "Reads a tile of a buffer";
+  let arguments = (ins Arg<AnyStridedMemRef, "", [MemRead]>:$buffer,
+                       Variadic<Index>:$indices);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` attr-dict `:` type($buffer) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
+  let summary = "Writes a tile of a buffer, directly or via shared memory";
+  let description = [{
+    A staging tile with fewer columns than the value is used several times.
+  }];
+  let arguments = (ins Tile_Tensor:$value,
+                       Arg<AnyStridedMemRef, "", [MemWrite]>:$buffer,
+                       Variadic<Index>:$indices,
+                       Optional<Tile_SharedType>:$staging);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $indices `]`
+    (`via` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
+    `:` type($value) `->` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AllocOp : Tile_Op<"alloc", [HasParent<"KernelOp">]> {
+  let summary = "Reserves shared memory for a tile or a ring";
+  let results = (outs Res<AnyTypeOf<[Tile_SharedType, Tile_RingType]>, "",
+                          [MemAlloc]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+// An index that travels as a note is below 2³¹.
+defvar Tile_Notes = Variadic<AnyTypeOf<[Index, I1]>>;
+
+def Tile_PushOp : Tile_Op<"push", [AttrSizedOperandSegments]> {
+  let summary = "Waits for a free slot, and starts to copy a tile into it";
+  let arguments = (ins Tile_RingType:$ring, AnyStridedMemRef:$buffer,
+                       Variadic<Index>:$indices, Tile_Notes:$notes);
+  let assemblyFormat = [{
+    $ring `,` $buffer `[` $indices `]`
+    (`notes` `(` $notes^ `:` type($notes) `)`)? attr-dict
+    `:` type($buffer) `->` qualified(type($ring))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AcquireOp : Tile_Op<"acquire", [
+    TypesMatchWith<"the result is the ring's tile", "ring", "tile",
+                   "::llvm::cast<RingType>($_self).getTile()">]> {
+  let summary = "Waits for the next slot's tile and notes";
+  let arguments = (ins Tile_RingType:$ring);
+  let results = (outs Tile_SharedType:$tile, Tile_Notes:$notes);
+  let assemblyFormat = [{
+    $ring (`notes` `(` type($notes)^ `)`)? attr-dict `:` qualified(type($ring))
+  }];
+}
+
+def Tile_ReleaseOp : Tile_Op<"release"> {
+  let summary = "Frees the slot of an acquired tile";
+  let arguments = (ins Tile_SharedType:$tile);
+  let assemblyFormat = "$tile attr-dict `:` qualified(type($tile))";
+}
+
+def Tile_ReadOp : Tile_Op<"read"> {
+  let summary = "Copies a tile from shared memory to registers";
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$tile);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $tile attr-dict `:` qualified(type($tile)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SendOp : Tile_Op<"send"> {
+  let summary = "Waits for a free slot, and fills it with notes alone";
+  let arguments = (ins Tile_RingType:$ring, Tile_Notes:$notes);
+  let assemblyFormat = [{
+    $ring `notes` `(` $notes `:` type($notes) `)` attr-dict
+    `:` qualified(type($ring))
+  }];
+}
+
+def Tile_ReceiveOp : Tile_Op<"receive"> {
+  let summary = "Waits for the next slot's notes, and frees it";
+  let arguments = (ins Tile_RingType:$ring);
+  let results = (outs Tile_Notes:$notes);
+  let assemblyFormat = [{
+    $ring `notes` `(` type($notes) `)` attr-dict `:` qualified(type($ring))
+  }];
+}
+
+def Tile_BallotOp : Tile_Op<"ballot", [NoMemoryEffect]> {
+  let summary = "One bit from each of a warp's 32 lanes";
+  let arguments = (ins I1:$bit);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$bit attr-dict";
+}
+
+#endif // FLASHMSA_TILE_MEMORY_OPS_TD

@@ -1,0 +1,53 @@
+//===- Tile.h - The tile dialect --------------------------------*- C++ -*-===//
+
+#ifndef FLASHMSA_DIALECT_TILE_IR_TILE_H
+#define FLASHMSA_DIALECT_TILE_IR_TILE_H
+
+#include "flashmsa/Dialect/Tile/IR/Layout.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferIntRangeInterface.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "flashmsa/Dialect/Tile/IR/TileDialect.h.inc"
+#include "flashmsa/Dialect/Tile/IR/TileEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "flashmsa/Dialect/Tile/IR/TileAttrs.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "flashmsa/Dialect/Tile/IR/TileTypes.h.inc"
+
+namespace mlir::flashmsa::tile {
+class GridOp;
+class KernelOp;
+class MapOp;
+class StreamOp;
+
+/// The extents of a tile in registers or in shared memory.
+struct Shape {
+  int64_t rows, columns;
+
+  bool operator==(const Shape &) const = default;
+};
+
+/// The shape of a tile, of a future's tile, or 1 by 1 for a scalar.
+Shape getShape(Type type);
+/// Null until a target has scheduled the kernel.
+LayoutAttr getLayout(Type type);
+
+/// Whether `use` is the right operand of a dot, which needs no layout.
+bool isRightOperand(OpOperand &use);
+
+/// What a position or a tile's number may be.
+ConstantIntRanges getPositionRange();
+} // namespace mlir::flashmsa::tile
+
+#define GET_OP_CLASSES
+#include "flashmsa/Dialect/Tile/IR/TileOps.h.inc"
+
+#endif // FLASHMSA_DIALECT_TILE_IR_TILE_H

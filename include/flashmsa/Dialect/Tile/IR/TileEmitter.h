@@ -1,0 +1,48 @@
+//===- TileEmitter.h - Expressions on tiles ---------------------*- C++ -*-===//
+
+#ifndef FLASHMSA_DIALECT_TILE_IR_TILEEMITTER_H
+#define FLASHMSA_DIALECT_TILE_IR_TILEEMITTER_H
+
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+#include "flashmsa/Support/Expr.h"
+
+namespace mlir::flashmsa::tile {
+
+/// An emitter whose operators broadcast scalars, rows and columns to tiles.
+class TileEmitter : public Emitter {
+public:
+  using Emitter::Emitter;
+
+  /// Makes the tiles that are built from now on have `newLayout`.
+  void setLayout(LayoutAttr newLayout) { layout = newLayout; }
+  RankedTensorType getTileType(Shape shape, Type element) const;
+
+  Expr broadcast(Expr source, Shape shape);
+  /// The positions from `first` on, down `shape`'s rows or across its columns.
+  Expr iota(Expr first, Shape shape);
+  Expr load(Value buffer, ArrayRef<Expr> indices, Shape shape);
+  void store(Expr value, Value buffer, ArrayRef<Expr> indices);
+
+  Expr dotTransposed(Expr lhs, Expr rhs);
+  Expr dot(Expr lhs, Expr rhs, Expr accumulator);
+  Expr reduce(Reduction kind, Expr source, int64_t columns = 1);
+  Expr any(Expr rows);
+  Expr map(ArrayRef<Expr> inputs, Shape shape,
+           function_ref<Expr(ArrayRef<Expr>)> body);
+
+  /// Gives `region` a block with `arguments`, which yields what `body` returns.
+  void define(Region &region, TypeRange arguments,
+              function_ref<Exprs(ArrayRef<Expr>)> body);
+  /// The same, for `count` arguments of type index.
+  void define(Region &region, unsigned count,
+              function_ref<Exprs(ArrayRef<Expr>)> body);
+
+  void unifyShapes(MutableArrayRef<Expr> operands) override;
+
+private:
+  LayoutAttr layout;
+};
+
+} // namespace mlir::flashmsa::tile
+
+#endif // FLASHMSA_DIALECT_TILE_IR_TILEEMITTER_H

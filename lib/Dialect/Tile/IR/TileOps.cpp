@@ -1,0 +1,256 @@
+//===- TileOps.cpp - Verification and value ranges of the tile ops --------===//
+
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::tile;
+
+static Type getElement(Type type) {
+  if (auto shared = dyn_cast<SharedType>(type))
+    return shared.getElementType();
+  return getElementTypeOrSelf(type);
+}
+
+static LogicalResult verifyBroadcast(Operation *op, Type from, Type to) {
+  if (auto shaped = dyn_cast<ShapedType>(from);
+      shaped && (!shaped.hasStaticShape() || shaped.getRank() != 2))
+    return op->emitOpError() << "needs a scalar or a tile, not " << from;
+  Shape a = getShape(from), b = getShape(to);
+  if ((a.rows != 1 && a.rows != b.rows) ||
+      (a.columns != 1 && a.columns != b.columns))
+    return op->emitOpError() << "cannot broadcast " << from << " to " << to;
+  return success();
+}
+
+/// Checks that `region`, if present, takes `arguments` and yields `results`.
+static LogicalResult verifyRegion(Region &region, StringRef name,
+                                  TypeRange arguments, TypeRange results) {
+  if (region.empty())
+    return success();
+  Operation *op = region.getParentOp();
+  if (!llvm::equal(region.getArgumentTypes(), arguments))
+    return op->emitOpError()
+           << "needs arguments (" << arguments << ") in its " << name;
+  auto yield = dyn_cast<YieldOp>(region.front().back());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), results))
+    return op->emitOpError()
+           << "needs its " << name << " to yield (" << results << ")";
+  return success();
+}
+
+static SmallVector<Type> getIndices(MLIRContext *context, unsigned count) {
+  return SmallVector<Type>(count, IndexType::get(context));
+}
+
+/// Says that every index which `op`'s regions take is a position.
+static void setPositionRanges(Operation *op, SetIntRangeFn setRange) {
+  for (Region &region : op->getRegions())
+    for (BlockArgument argument : region.getArguments())
+      if (argument.getType().isIndex())
+        setRange(argument, getPositionRange());
+}
+
+//===----------------------------------------------------------------------===//
+// Computation
+//===----------------------------------------------------------------------===//
+
+LogicalResult BroadcastOp::verify() {
+  if (getElement(getSource().getType()) != getType().getElementType())
+    return emitOpError("cannot change the element type");
+  return verifyBroadcast(*this, getSource().getType(), getType());
+}
+
+LogicalResult IotaOp::verify() {
+  if (!llvm::is_contained(getType().getShape(), 1))
+    return emitOpError("must give one row or one column");
+  return success();
+}
+
+void IotaOp::inferResultRanges(ArrayRef<ConstantIntRanges>,
+                               SetIntRangeFn setRange) {
+  setRange(getResult(), getPositionRange());
+}
+
+LogicalResult PrefixOp::verify() {
+  if (getShape(getLengths().getType()) != Shape{getShape(getType()).rows, 1})
+    return emitOpError("needs one length for each row");
+  return success();
+}
+
+LogicalResult MapOp::verifyRegions() {
+  SmallVector<Type> elements;
+  for (Type input : getInputs().getTypes()) {
+    if (failed(verifyBroadcast(*this, input, getType())))
+      return failure();
+    elements.push_back(getElement(input));
+  }
+  return verifyRegion(getBody(), "body", elements, getType().getElementType());
+}
+
+void MapOp::inferResultRanges(ArrayRef<ConstantIntRanges> inputs,
+                              SetIntRangeFn setRange) {
+  for (auto [argument, range] : llvm::zip(getBody().getArguments(), inputs))
+    if (argument.getType().isIntOrIndex())
+      setRange(argument, range);
+}
+
+LogicalResult ReduceOp::verify() {
+  Shape from = getShape(getSource().getType()), to = getShape(getType());
+  if (from.rows != to.rows || !to.columns || from.columns % to.columns != 0)
+    return emitOpError("must keep the rows and divide the columns");
+  return success();
+}
+
+template <typename Dot>
+static LogicalResult verifyDot(Dot op) {
+  Shape lhs = getShape(op.getLhs().getType());
+  Shape rhs = getShape(op.getRhs().getType());
+  if (op.getTransposed())
+    std::swap(rhs.rows, rhs.columns);
+  Shape result = getShape(op.getType());
+  if (lhs.columns != rhs.rows || result != Shape{lhs.rows, rhs.columns})
+    return op.emitOpError()
+           << "cannot multiply " << lhs.rows << "x" << lhs.columns << " by "
+           << rhs.rows << "x" << rhs.columns << " into " << result.rows << "x"
+           << result.columns;
+  if (getElement(op.getLhs().getType()) != getElement(op.getRhs().getType()))
+    return op.emitOpError("needs operands of one element type");
+  if (op.getAccumulator() && getShape(op.getAccumulator().getType()) != result)
+    return op.emitOpError("needs an accumulator of the result's shape");
+  return success();
+}
+
+bool tile::isRightOperand(OpOperand &use) {
+  return isa<DotOp, IssueOp>(use.getOwner()) && use.getOperandNumber() == 1;
+}
+
+LogicalResult DotOp::verify() { return verifyDot(*this); }
+LogicalResult IssueOp::verify() { return verifyDot(*this); }
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+/// Checks that the tiles which `op` joins have one layout, and fit it.
+static LogicalResult verifyLayouts(Operation *op) {
+  std::optional<LayoutAttr> common;
+  SmallVector<Type> types(op->getResultTypes());
+  for (OpOperand &use : op->getOpOperands())
+    if (!isRightOperand(use))
+      types.push_back(use.get().getType());
+  for (Type type : types) {
+    if (!isa<RankedTensorType, FutureType>(type))
+      continue;
+    LayoutAttr layout = getLayout(type);
+    if (common.value_or(layout) != layout)
+      return op->emitOpError("joins tiles of different layouts");
+    common = layout;
+    if (!layout)
+      continue;
+    Shape shape = getShape(type);
+    if (!layout.getRows().fits(shape.rows) ||
+        !layout.getColumns().fits(shape.columns))
+      return op->emitOpError() << "has " << type << ", which is not a whole "
+                               << "number of its layout's periods";
+  }
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  return failure(getBody()
+                     ->walk([](Operation *op) -> WalkResult {
+                       // Regions pass each value through on its own.
+                       if (op->hasTrait<OpTrait::IsTerminator>() ||
+                           (op->getNumRegions() && !isa<MapOp>(op)))
+                         return success();
+                       return verifyLayouts(op);
+                     })
+                     .wasInterrupted());
+}
+
+LogicalResult GridOp::verifyRegions() {
+  if (!(*this)->getParentOfType<KernelOp>())
+    return emitOpError("must be inside a 'tile.kernel'");
+  MLIRContext *context = getContext();
+  if (failed(verifyRegion(getCost(), "cost", getIndices(context, 4),
+                          IntegerType::get(context, 32))))
+    return failure();
+  return verifyRegion(getBody(), "body", getIndices(context, 3), {});
+}
+
+void GridOp::inferResultRanges(ArrayRef<ConstantIntRanges>,
+                               SetIntRangeFn setRange) {
+  setPositionRanges(*this, setRange);
+}
+
+LogicalResult StreamOp::verifyRegions() {
+  MLIRContext *context = getContext();
+  Type i1 = IntegerType::get(context, 1);
+  SmallVector<Type> arguments = {IndexType::get(context), i1, i1};
+  llvm::append_range(arguments, getResultTypes());
+  if (!llvm::equal(getInits().getTypes(), getResultTypes()))
+    return emitOpError("needs an initial value for each result");
+  return failure(
+      failed(verifyRegion(getMask(), "mask", getIndices(context, 4), i1)) ||
+      failed(verifyRegion(getVerdict(), "verdict", getIndices(context, 2),
+                          {i1, i1})) ||
+      failed(verifyRegion(getBody(), "body", arguments, getResultTypes())));
+}
+
+void StreamOp::inferResultRanges(ArrayRef<ConstantIntRanges>,
+                                 SetIntRangeFn setRange) {
+  setPositionRanges(*this, [&](Value value, const ConstantIntRanges &range) {
+    if (!llvm::is_contained(getState(), value))
+      setRange(value, range);
+  });
+}
+
+LogicalResult MaskedOp::verify() {
+  StreamOp stream = getParentOp();
+  if (getShape(getType()) != Shape{static_cast<int64_t>(stream.getHeight()),
+                                   static_cast<int64_t>(stream.getWidth())})
+    return emitOpError("needs a tile of the stream's shape");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+template <typename Access>
+static LogicalResult verifyAccess(Access op, Type tile) {
+  MemRefType buffer = op.getBuffer().getType();
+  int64_t further = buffer.getRank() - std::ssize(op.getIndices());
+  if (op.getIndices().empty() ||
+      (further != 1 && (further != 0 || getShape(tile).columns != 1)))
+    return op.emitOpError("needs an index for each axis but the columns");
+  if (buffer.getElementType() != getElement(tile))
+    return op.emitOpError("cannot change the element type");
+  return success();
+}
+
+LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
+
+LogicalResult StoreOp::verify() {
+  if (getStaging() && getShape(getStaging().getType()).rows !=
+                          getShape(getValue().getType()).rows)
+    return emitOpError("needs a staging tile with the value's rows");
+  return verifyAccess(*this, getValue().getType());
+}
+
+LogicalResult PushOp::verify() {
+  SharedType tile = getRing().getType().getTile();
+  if (!tile)
+    return emitOpError("needs a ring of tiles");
+  return verifyAccess(*this, tile);
+}
+
+LogicalResult ReadOp::verify() {
+  if (getShape(getTile().getType()) != getShape(getType()) ||
+      getElement(getTile().getType()) != getType().getElementType())
+    return emitOpError("cannot change the shape or the element type");
+  return success();
+}
