@@ -1,0 +1,77 @@
+//===- Buffers.cpp - The border between tensors and tile programs ---------===//
+
+#include "Buffers.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+
+static Type getStridedType(Type tensor) {
+  return bufferization::getMemRefTypeWithFullyDynamicLayout(
+      cast<TensorType>(tensor));
+}
+
+Value flashmsa::toBuffer(Emitter &e, Value tensor) {
+  if (auto made = tensor.getDefiningOp<bufferization::ToTensorOp>())
+    return made.getBuffer();
+  return bufferization::ToBufferOp::create(e, getStridedType(tensor.getType()),
+                                           tensor, /*read_only=*/true);
+}
+
+Value flashmsa::allocateResult(Emitter &e, RankedTensorType type,
+                               ArrayRef<Expr> sizes) {
+  SmallVector<Value> dynamicSizes;
+  for (auto [axis, size] : llvm::enumerate(sizes))
+    if (type.isDynamicDim(axis))
+      dynamicSizes.push_back(size);
+  Value buffer = memref::AllocOp::create(
+      e, MemRefType::get(type.getShape(), type.getElementType()), dynamicSizes);
+  return memref::CastOp::create(e, getStridedType(type), buffer);
+}
+
+Value flashmsa::toTensor(Emitter &e, RankedTensorType type, Value buffer) {
+  return bufferization::ToTensorOp::create(e, type, buffer, /*restrict=*/true,
+                                           /*writable=*/true);
+}
+
+LogicalResult flashmsa::bufferizeTables(AttentionOp op) {
+  Emitter outside(op);
+  DenseMap<Value, Value> buffers;
+  auto getBuffer = [&](Value tensor) {
+    Value &buffer = buffers[tensor];
+    return buffer ? buffer : buffer = toBuffer(outside, tensor);
+  };
+
+  WalkResult walked = op->walk([&](Operation *inner) -> WalkResult {
+    if (inner == op || isa<YieldOp>(inner))
+      return success();
+    if (inner->hasTrait<NamedMask>())
+      return inner->emitOpError("must be expanded before tiling; run "
+                                "--flashmsa-expand-masks");
+    if (llvm::none_of(inner->getOperandTypes(), llvm::IsaPred<TensorType>))
+      return success();
+    Value table = inner->getOperand(0);
+    if (op->isAncestor(table.getParentBlock()->getParentOp()) ||
+        !isa<tensor::ExtractOp, tensor::DimOp, bufferization::ToBufferOp>(
+            inner))
+      return inner->emitOpError("cannot be tiled: a region may only read "
+                                "elements and sizes of tensors from outside");
+
+    Emitter e(inner);
+    Value replacement;
+    if (auto extract = dyn_cast<tensor::ExtractOp>(inner))
+      replacement =
+          memref::LoadOp::create(e, getBuffer(table), extract.getIndices());
+    else if (auto dim = dyn_cast<tensor::DimOp>(inner))
+      replacement = memref::DimOp::create(e, getBuffer(table), dim.getIndex());
+    else
+      replacement = outside.clone(*inner)->getResult(0);
+    inner->getResult(0).replaceAllUsesWith(replacement);
+    inner->erase();
+    return success();
+  });
+  return failure(walked.wasInterrupted());
+}

@@ -1,0 +1,27 @@
+//===- Buffers.h - The border between tensors and tile programs -*- C++ -*-===//
+
+#ifndef FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BUFFERS_H
+#define FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BUFFERS_H
+
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "flashmsa/Support/Expr.h"
+
+namespace mlir::flashmsa {
+
+/// A read-only buffer with the contents of `tensor`.
+Value toBuffer(Emitter &e, Value tensor);
+
+/// A new buffer for a tensor of `type`. Its own type allows any strides, so
+/// that a caller's buffer can take its place.
+Value allocateResult(Emitter &e, RankedTensorType type, ArrayRef<Expr> sizes);
+
+/// Gives up `buffer`, from `allocateResult`, as a tensor.
+Value toTensor(Emitter &e, RankedTensorType type, Value buffer);
+
+/// Makes the regions of `op` read buffers where they read tensors. Fails, with
+/// an error, if they still hold a named mask or another use of a tensor.
+LogicalResult bufferizeTables(AttentionOp op);
+
+} // namespace mlir::flashmsa
+
+#endif // FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BUFFERS_H

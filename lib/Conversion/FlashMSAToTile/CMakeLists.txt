@@ -1,0 +1,11 @@
+flashmsa_library(FlashMSAToTile
+  Buffers.cpp
+  FlashMSAToTile.cpp
+  Forward.cpp
+  OnlineSoftmax.cpp
+  Scores.cpp
+  Verdicts.cpp
+  LINK
+  FlashMSAAnalysis
+  FlashMSADialect
+  FlashMSATileDialect)

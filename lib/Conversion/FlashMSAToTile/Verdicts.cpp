@@ -1,0 +1,84 @@
+//===- Verdicts.cpp - The --flashmsa-verdicts pass ------------------------===//
+
+#include "Buffers.h"
+
+#include "flashmsa/Analysis/TilePlan.h"
+#include "flashmsa/Conversion/FlashMSAToTile/Passes.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::flashmsa {
+#define GEN_PASS_DEF_FLASHMSAVERDICTS
+#include "flashmsa/Conversion/FlashMSAToTile/Passes.h.inc"
+} // namespace mlir::flashmsa
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+
+namespace {
+
+struct VerdictsPass : flashmsa::impl::FlashMSAVerdictsBase<VerdictsPass> {
+  using Base::Base;
+
+  Value emitVerdicts(AttentionOp op) {
+    Emitter e(op);
+    Tiling tiling{.batches = e.dim(op.getQuery(), kBatch),
+                  .heads = e.dim(op.getQuery(), kHeads),
+                  .rows = e.dim(op.getQuery(), kLength),
+                  .columns = e.dim(op.getKey(), kLength),
+                  .height = rows,
+                  .width = columns};
+    MaskAnalysis analysis(op.getMask().front());
+    auto plan = TilePlan::create(analysis, tiling, refine);
+
+    Type i8 = e.getI8Type();
+    auto type = RankedTensorType::get(
+        SmallVector<int64_t>(4, ShapedType::kDynamic), i8);
+    Exprs extents = {tiling.batches, tiling.heads, tiling.getRowTiles(),
+                     tiling.getColumnTiles()};
+    Value verdicts = allocateResult(e, type, extents);
+    e.parallel(extents, [&](ArrayRef<Expr> at) {
+      // A kernel asks about a group before it asks about a tile in it.
+      Expr first = at[3] - urem(at[3], TilePlan::kGroup);
+      Interval group{first, min(first + TilePlan::kGroup, extents[3]) - 1};
+      Expr live = plan->emitVerdict(at[0], at[1], at[2], group).some;
+      Verdict verdict = plan->emitVerdict(at[0], at[1], at[2], {at[3], at[3]});
+      Expr code = select(live & verdict.some, verdict.all.to(i8) + 1, 0);
+      memref::StoreOp::create(e, code, verdicts, toValues(at));
+    });
+    return toTensor(e, type, verdicts);
+  }
+
+  LogicalResult rewrite(func::FuncOp function) {
+    if (!function.getBody().hasOneBlock())
+      return success();
+    Operation *end = function.front().getTerminator();
+    for (OpOperand &result : end->getOpOperands()) {
+      auto op = result.get().getDefiningOp<AttentionOp>();
+      if (!op || op.getMask().empty())
+        continue;
+      if (failed(bufferizeTables(op)))
+        return failure();
+      result.set(emitVerdicts(op));
+    }
+    function.setType(FunctionType::get(
+        &getContext(), function.getArgumentTypes(), end->getOperandTypes()));
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (rows == 0 || columns == 0) {
+      getOperation().emitError("rows and columns must be positive");
+      return signalPassFailure();
+    }
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (failed(rewrite(function)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
