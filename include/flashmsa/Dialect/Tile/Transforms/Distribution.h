@@ -1,0 +1,59 @@
+//===- Distribution.h - From tiles to each thread's registers ---*- C++ -*-===//
+//
+// The part of lowering a tile program that needs only its layouts. A target
+// adds patterns for dots, shared memory and votes.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FLASHMSA_DIALECT_TILE_TRANSFORMS_DISTRIBUTION_H
+#define FLASHMSA_DIALECT_TILE_TRANSFORMS_DISTRIBUTION_H
+
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace mlir::flashmsa::tile {
+
+/// One thread's elements of a tile, by their row and column among its own.
+///
+/// In the IR a fragment is a list of pieces, row by row. A piece is usually an
+/// element. Neighbouring 16-bit floats form one vector, as matrix instructions
+/// take them, and a row of i1 forms one i64.
+class Fragment {
+public:
+  static Fragment build(Type tile,
+                        function_ref<Value(int64_t row, int64_t column)> make);
+  static Fragment unpack(Emitter &e, Type tile, ValueRange pieces);
+  SmallVector<Value> pack(Emitter &e) const;
+
+  /// How many rows and columns of `tile` each thread holds.
+  static Shape getRegisters(Type tile);
+
+  /// An axis of extent 1 is broadcast.
+  Value at(int64_t row, int64_t column) const {
+    return elements[row % registers.rows * registers.columns +
+                    column % registers.columns];
+  }
+
+private:
+  Type tile;
+  Shape registers{};
+  SmallVector<Value> elements;
+};
+
+/// Converts a tile or a future to its pieces, and leaves other types alone.
+class DistributionConverter : public TypeConverter {
+public:
+  DistributionConverter();
+};
+
+/// Patterns for the ops that only compute, and for direct stores.
+void populateDistributionPatterns(const TypeConverter &converter,
+                                  RewritePatternSet &patterns);
+
+/// The thread's number in its block, as i32.
+Expr emitThreadId(Emitter &e);
+
+} // namespace mlir::flashmsa::tile
+
+#endif // FLASHMSA_DIALECT_TILE_TRANSFORMS_DISTRIBUTION_H

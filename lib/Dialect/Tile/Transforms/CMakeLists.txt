@@ -1,0 +1,14 @@
+flashmsa_library(FlashMSATileTransforms
+  Distribution.cpp
+  FuseMasks.cpp
+  HoistInvariants.cpp
+  LowerGrids.cpp
+  LowerStreams.cpp
+  NarrowIntegers.cpp
+  Pipeline.cpp
+  PlaceShared.cpp
+  PlanMasks.cpp
+  SpecializeWarps.cpp
+  LINK
+  FlashMSAAnalysis
+  FlashMSATileDialect)

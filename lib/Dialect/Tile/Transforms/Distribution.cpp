@@ -1,0 +1,361 @@
+//===- Distribution.cpp - From tiles to each thread's registers -----------===//
+
+#include "flashmsa/Dialect/Tile/Transforms/Distribution.h"
+
+#include "flashmsa/Support/Inputs.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::tile;
+
+//===----------------------------------------------------------------------===//
+// Fragments
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+struct Piece {
+  Type type;
+  int64_t elements;
+};
+
+} // namespace
+
+static Piece getPiece(Type tile) {
+  if (auto future = dyn_cast<FutureType>(tile))
+    tile = future.getTile();
+  Type element = cast<RankedTensorType>(tile).getElementType();
+  int64_t columns = Fragment::getRegisters(tile).columns;
+  if (element.isInteger(1) && columns > 1)
+    return {IntegerType::get(tile.getContext(), 64), columns};
+  if (isa<Float16Type, BFloat16Type>(element) && columns % 2 == 0)
+    return {VectorType::get({2}, element), 2};
+  return {element, 1};
+}
+
+Shape Fragment::getRegisters(Type tile) {
+  LayoutAttr layout = getLayout(tile);
+  Shape shape = getShape(tile);
+  return {layout.getRows().getNumRegisters(shape.rows),
+          layout.getColumns().getNumRegisters(shape.columns)};
+}
+
+Fragment Fragment::build(Type tile,
+                         function_ref<Value(int64_t, int64_t)> make) {
+  Fragment fragment;
+  fragment.tile = tile;
+  fragment.registers = getRegisters(tile);
+  for (int64_t row : llvm::seq(fragment.registers.rows))
+    for (int64_t column : llvm::seq(fragment.registers.columns))
+      fragment.elements.push_back(make(row, column));
+  return fragment;
+}
+
+Fragment Fragment::unpack(Emitter &e, Type tile, ValueRange pieces) {
+  Piece kind = getPiece(tile);
+  int64_t columns = getRegisters(tile).columns;
+  return build(tile, [&](int64_t row, int64_t column) -> Value {
+    Value piece = pieces[(row * columns + column) / kind.elements];
+    int64_t n = column % kind.elements;
+    if (kind.elements == 1)
+      return piece;
+    if (isa<VectorType>(kind.type))
+      return e.make<vector::ExtractOp>(piece, n);
+    return ne(e(piece) & (int64_t{1} << n), 0);
+  });
+}
+
+SmallVector<Value> Fragment::pack(Emitter &e) const {
+  Piece kind = getPiece(tile);
+  if (kind.elements == 1)
+    return elements;
+  SmallVector<Value> pieces;
+  for (ArrayRef<Value> rest = elements; !rest.empty();
+       rest = rest.drop_front(kind.elements)) {
+    ArrayRef<Value> group = rest.take_front(kind.elements);
+    if (isa<VectorType>(kind.type)) {
+      pieces.push_back(vector::FromElementsOp::create(e, kind.type, group));
+      continue;
+    }
+    Expr bits = e.i64(0);
+    for (auto [n, flag] : llvm::enumerate(group))
+      bits = bits | select(e(flag), e.i64(int64_t{1} << n), 0);
+    pieces.push_back(bits);
+  }
+  return pieces;
+}
+
+DistributionConverter::DistributionConverter() {
+  addConversion([](Type type) { return type; });
+  addConversion(
+      [](Type type,
+         SmallVectorImpl<Type> &pieces) -> std::optional<LogicalResult> {
+        if (!isa<RankedTensorType, FutureType>(type))
+          return std::nullopt;
+        if (!getLayout(type))
+          return failure();
+        Shape registers = Fragment::getRegisters(type);
+        Piece kind = getPiece(type);
+        pieces.append(registers.rows * registers.columns / kind.elements,
+                      kind.type);
+        return success(kind.elements < 64);
+      });
+}
+
+Expr tile::emitThreadId(Emitter &e) {
+  return e.make<gpu::ThreadIdOp>(gpu::Dimension::x).to(e.getI32Type());
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// Copies scalar ops, and reuses a copy whose inputs are the same. So what
+/// depends only on a row, or only on a column, is computed once for it.
+class Copier {
+public:
+  explicit Copier(Emitter &e) : e(e) {}
+
+  void copy(Operation *op, IRMapping &mapping) {
+    std::vector<const void *> key = {op};
+    for (Value input : getInputs(op))
+      key.push_back(mapping.lookupOrDefault(input).getAsOpaquePointer());
+    Operation *&made = copies[key];
+    if (!made)
+      made = e.clone(*op, mapping);
+    mapping.map(op->getResults(), made->getResults());
+  }
+
+private:
+  Emitter &e;
+  std::map<std::vector<const void *>, Operation *> copies;
+};
+
+using Pieces = SmallVector<Value>;
+
+} // namespace
+
+/// Unpacks the operands of `op`. A scalar acts as a tile of 1 by 1.
+static SmallVector<std::function<Value(int64_t, int64_t)>>
+unpackOperands(Emitter &e, Operation *op, ArrayRef<ValueRange> operands) {
+  SmallVector<std::function<Value(int64_t, int64_t)>> getters;
+  for (auto [type, pieces] : llvm::zip(op->getOperandTypes(), operands)) {
+    if (isa<TensorType>(type))
+      getters.push_back(
+          std::bind_front(&Fragment::at, Fragment::unpack(e, type, pieces)));
+    else
+      getters.push_back(
+          [scalar = pieces[0]](int64_t, int64_t) { return scalar; });
+  }
+  return getters;
+}
+
+static Pieces lowerElementwise(Emitter &e, Operation *op,
+                               ArrayRef<ValueRange> operands) {
+  auto type = cast<RankedTensorType>(op->getResult(0).getType());
+  auto make = [&](ArrayRef<Value> inputs, Type result) -> Value {
+    Operation *copy = e.clone(*op);
+    copy->setOperands(inputs);
+    copy->getResult(0).setType(result);
+    return copy->getResult(0);
+  };
+
+  // Logic works on whole rows of bits.
+  if (isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op)) {
+    Pieces pieces;
+    for (auto [a, b] : llvm::zip(operands[0], operands[1]))
+      pieces.push_back(make({a, b}, a.getType()));
+    return pieces;
+  }
+
+  auto inputs = unpackOperands(e, op, operands);
+  return Fragment::build(type,
+                         [&](int64_t row, int64_t column) {
+                           Pieces scalars;
+                           for (auto &at : inputs)
+                             scalars.push_back(at(row, column));
+                           return make(scalars, type.getElementType());
+                         })
+      .pack(e);
+}
+
+static Pieces lowerSplat(Emitter &e, arith::ConstantOp op) {
+  Value scalar = arith::ConstantOp::create(
+      e, cast<SplatElementsAttr>(op.getValue()).getSplatValue<TypedAttr>());
+  return Fragment::build(op.getType(), [&](int64_t, int64_t) { return scalar; })
+      .pack(e);
+}
+
+static Pieces lowerMap(Emitter &e, MapOp op, ArrayRef<ValueRange> operands) {
+  auto inputs = unpackOperands(e, op, operands);
+  Block &body = op.getBody().front();
+  Copier copier(e);
+  auto evaluate = [&](int64_t row, int64_t column) {
+    IRMapping mapping;
+    for (auto [argument, at] : llvm::zip(body.getArguments(), inputs))
+      mapping.map(argument, at(row, column));
+    for (Operation &scalar : body.without_terminator())
+      copier.copy(&scalar, mapping);
+    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+  };
+  return Fragment::build(op.getType(), evaluate).pack(e);
+}
+
+static Pieces lowerIota(Emitter &e, IotaOp op, Expr first) {
+  Shape shape = getShape(op.getType());
+  LayoutAttr layout = getLayout(op.getType());
+  AxisLayout axis = shape.columns == 1 ? layout.getRows() : layout.getColumns();
+  int64_t extent = shape.rows * shape.columns;
+
+  // Only a tile whose extent is no power of two can cross 2³¹.
+  Expr base = first.to(e.getI32Type());
+  if (extent > 1)
+    base = base + axis.getThreadOffset(emitThreadId(e));
+  auto position = [&](int64_t row, int64_t column) -> Value {
+    Expr at = base + axis.getRegisterOffset(row + column);
+    if (!llvm::isPowerOf2_64(extent))
+      at = e.make<arith::MinUIOp>(at, e.i32(INT32_MAX));
+    return at.to(e.getIndexType());
+  };
+  return Fragment::build(op.getType(), position).pack(e);
+}
+
+/// A thread's registers are in the order of their columns, so its share of a
+/// prefix is a run of low bits.
+static Pieces lowerPrefix(Emitter &e, PrefixOp op, ValueRange lengths) {
+  AxisLayout columns = getLayout(op.getType()).getColumns();
+  Expr offset = columns.getThreadOffset(emitThreadId(e));
+  Pieces rows;
+  for (Expr length : e.wrap(lengths)) {
+    Expr count = columns.countRegistersBelow(max(length - offset, 0));
+    Expr bits = (e.i64(1) << count.toUnsigned(e.getI64Type())) - 1;
+    rows.push_back(bits.to(getPiece(op.getType()).type));
+  }
+  return rows;
+}
+
+static Pieces lowerReduce(Emitter &e, ReduceOp op, ValueRange pieces) {
+  auto combine = [&](Expr a, Expr b) {
+    return op.getKind() == Reduction::Max ? max(a, b) : a + b;
+  };
+  Type from = op.getSource().getType();
+  Fragment source = Fragment::unpack(e, from, pieces);
+  AxisLayout axis = getLayout(from).getColumns();
+  int64_t available = Fragment::getRegisters(from).columns;
+  auto fold = [&](int64_t row, int64_t first, int64_t step) {
+    Expr folded = e(source.at(row, first));
+    for (int64_t column = first + step; column < available; column += step)
+      folded = combine(folded, e(source.at(row, column)));
+    return folded;
+  };
+
+  auto reduce = [&](int64_t row, int64_t column) -> Value {
+    if (getShape(op.getType()).columns > 1)
+      return fold(row, column, Fragment::getRegisters(op.getType()).columns);
+    if (getShape(from).columns == 1)
+      return source.at(row, 0);
+    // Two chains run side by side.
+    Expr all = available == 1 ? fold(row, 0, 1)
+                              : combine(fold(row, 0, 2), fold(row, 1, 2));
+    for (int32_t bit = 1; bit < kWarpSize; bit *= 2)
+      if (axis.getThreadBits() & bit)
+        all = combine(all, e(gpu::ShuffleOp::create(e, all, bit, kWarpSize,
+                                                    gpu::ShuffleMode::XOR)
+                                 .getShuffleResult()));
+    return all;
+  };
+  return Fragment::build(op.getType(), reduce).pack(e);
+}
+
+static void lowerStore(Emitter &e, StoreOp op, ValueRange pieces) {
+  Type type = op.getValue().getType(), index = e.getIndexType();
+  AxisLayout rows = getLayout(type).getRows();
+  AxisLayout columns = getLayout(type).getColumns();
+  Fragment value = Fragment::unpack(e, type, pieces);
+  Shape registers = Fragment::getRegisters(type);
+  int64_t rowAxis = std::ssize(op.getIndices()) - 1;
+  bool hasColumns = op.getBuffer().getType().getRank() > rowAxis + 1;
+
+  Expr thread = emitThreadId(e);
+  Expr firstRow = e(op.getIndices().back()) +
+                  rows.getThreadOffset(thread).toUnsigned(index);
+  Expr firstColumn = columns.getThreadOffset(thread).toUnsigned(index);
+  // Of the threads that share a lone column, the first stores it.
+  Expr limit = hasColumns ? min(e.dim(op.getBuffer(), rowAxis + 1),
+                                getShape(type).columns)
+                          : e.index(1);
+  for (int64_t r : llvm::seq(registers.rows)) {
+    Expr row = firstRow + rows.getRegisterOffset(r);
+    e.when(row < e.dim(op.getBuffer(), rowAxis), [&] {
+      for (int64_t c : llvm::seq(registers.columns)) {
+        Expr column = firstColumn + columns.getRegisterOffset(c);
+        SmallVector<Value> at(op.getIndices());
+        at.back() = row;
+        if (hasColumns)
+          at.push_back(column);
+        e.when(column < limit, [&] {
+          memref::StoreOp::create(e, value.at(r, c), op.getBuffer(), at);
+        });
+      }
+    });
+  }
+}
+
+static std::optional<Pieces> lower(Emitter &e, Operation *op,
+                                   ArrayRef<ValueRange> operands) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op);
+      constant && isa<SplatElementsAttr>(constant.getValue()))
+    return lowerSplat(e, constant);
+  if (isa<BroadcastOp>(op))
+    return Fragment::build(op->getResult(0).getType(),
+                           unpackOperands(e, op, operands)[0])
+        .pack(e);
+  if (auto map = dyn_cast<MapOp>(op))
+    return lowerMap(e, map, operands);
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return lowerIota(e, iota, e(operands[0][0]));
+  if (auto prefix = dyn_cast<PrefixOp>(op))
+    return lowerPrefix(e, prefix, operands[0]);
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return lowerReduce(e, reduce, operands[0]);
+  if (op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1)
+    return lowerElementwise(e, op, operands);
+  return std::nullopt;
+}
+
+namespace {
+
+struct Distribute : ConversionPattern {
+  Distribute(const TypeConverter &converter, MLIRContext *context)
+      : ConversionPattern(converter, MatchAnyOpTypeTag(), 1, context) {}
+
+  LogicalResult
+  matchAndRewrite(Operation *op, ArrayRef<ValueRange> operands,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter e(op->getLoc(), rewriter);
+    if (auto store = dyn_cast<StoreOp>(op); store && !store.getStaging()) {
+      lowerStore(e, store, operands[0]);
+      rewriter.eraseOp(op);
+      return success();
+    }
+    std::optional<Pieces> pieces = lower(e, op, operands);
+    if (!pieces)
+      return failure();
+    rewriter.replaceOpWithMultiple(op, {std::move(*pieces)});
+    return success();
+  }
+};
+
+} // namespace
+
+void tile::populateDistributionPatterns(const TypeConverter &converter,
+                                        RewritePatternSet &patterns) {
+  patterns.add<Distribute>(converter, patterns.getContext());
+}

@@ -1,0 +1,151 @@
+//===- LowerStreams.cpp - A warp's search for live tiles ------------------===//
+
+#include "PassDetail.h"
+
+namespace mlir::flashmsa::tile {
+#define GEN_PASS_DEF_TILELOWERSTREAMS
+#include "flashmsa/Dialect/Tile/Transforms/Passes.h.inc"
+} // namespace mlir::flashmsa::tile
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::tile;
+
+namespace {
+
+/// How far the search has come. All are i32, and the same in every lane.
+struct Cursor {
+  /// The end of the tiles whose groups have been asked about.
+  Expr scanned;
+  /// Which of the last 32 of those groups are live, and not yet opened.
+  Expr groups;
+  /// The first tile of the open group, which of its live tiles are still to
+  /// come, and which are full.
+  Expr base, live, full;
+
+  static Cursor from(ArrayRef<Expr> x) {
+    return {x[0], x[1], x[2], x[3], x[4]};
+  }
+  Exprs toList() const { return {scanned, groups, base, live, full}; }
+};
+
+/// The tiles that one round of questions about groups covers.
+constexpr int64_t kSweep = kWarpSize * kWarpSize;
+
+class Search {
+public:
+  Search(Emitter &e, StreamOp stream);
+
+  Cursor start();
+  /// Asks on until the open group has a live tile left, or nothing is left.
+  Cursor advance(Cursor cursor);
+
+private:
+  Cursor ask(Cursor cursor);
+
+  Emitter &e;
+  Region &verdict;
+  Expr tiles, lane;
+};
+
+} // namespace
+
+static Expr lowestBit(Expr bits) {
+  return bits.getEmitter().make<math::CountTrailingZerosOp>(bits);
+}
+
+static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
+
+Search::Search(Emitter &e, StreamOp stream)
+    : e(e), verdict(stream.getVerdict()),
+      tiles(ceilDiv(e(stream.getColumns()), stream.getWidth())
+                .to(e.getI32Type())),
+      lane(
+          e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(e.getI32Type())) {
+}
+
+/// A lone group is opened without asking about it first.
+Cursor Search::start() {
+  Expr lone = (tiles > 0) & (tiles <= kWarpSize), zero = e.i32(0);
+  return {select(lone, kSweep, zero), lone.to(e.getI32Type()), zero, zero,
+          zero};
+}
+
+/// Opens the next live group, or else asks about the next 32 groups.
+Cursor Search::ask(Cursor c) {
+  Expr opens = ne(c.groups, 0);
+  Expr base = select(
+      opens, c.scanned - kSweep + lowestBit(c.groups) * kWarpSize, c.scanned);
+  Expr span = select(opens, e.i32(1), kWarpSize);
+  Expr first = base + lane * span;
+
+  Exprs flags = {e.i1(true), e.i1(false)};
+  auto toTile = [&](Expr tile) {
+    return min(tile, tiles - 1).toUnsigned(e.getIndexType());
+  };
+  if (!verdict.empty())
+    flags = e.inlineBlock(verdict.front(),
+                          {toTile(first), toTile(first + span - 1)});
+  Expr live = e.make<BallotOp>(flags[0] & (first < tiles));
+  return {.scanned = select(opens, c.scanned, c.scanned + kSweep),
+          .groups = select(opens, withoutLowestBit(c.groups), live),
+          .base = base,
+          .live = select(opens, live, 0),
+          .full = e.make<BallotOp>(flags[1])};
+}
+
+Cursor Search::advance(Cursor cursor) {
+  return Cursor::from(e.whileLoop(
+      cursor.toList(),
+      [&](ArrayRef<Expr> x) {
+        Cursor c = Cursor::from(x);
+        return eq(c.live, 0) & (ne(c.groups, 0) | (c.scanned < tiles));
+      },
+      [&](ArrayRef<Expr> x) { return ask(Cursor::from(x)).toList(); }));
+}
+
+/// The body runs one tile behind the search, so it knows which tile is last.
+static LogicalResult lowerStream(StreamOp stream) {
+  if (!stream.getBody().getOps<MaskedOp>().empty())
+    return stream.emitOpError(
+        "still has its mask; run --tile-fuse-masks first");
+  Emitter e(stream);
+  Search search(e, stream);
+  size_t numState = stream.getNumResults();
+
+  // The loop carries (the tile found before, or -1; partial; cursor; state).
+  Exprs inits = {e.i32(-1), e.i1(false)};
+  inits.append(search.start().toList());
+  inits.append(e.wrap(stream.getInits()));
+  Exprs results = e.doWhile(inits, [&](ArrayRef<Expr> x) {
+    Cursor c = search.advance(Cursor::from(x.drop_front(2)));
+    Expr found = ne(c.live, 0);
+
+    Exprs arguments = {x[0].toUnsigned(e.getIndexType()), x[1], ~found};
+    llvm::append_range(arguments, x.take_back(numState));
+    Exprs state = e.ifElse(
+        x[0] >= 0,
+        [&] { return e.inlineBlock(stream.getBody().front(), arguments); },
+        [&] { return Exprs(x.take_back(numState)); });
+
+    Exprs next = {c.base + lowestBit(c.live), eq(c.full & c.live & -c.live, 0)};
+    c.live = withoutLowestBit(c.live);
+    next.append(c.toList());
+    next.append(state);
+    return Emitter::Step{found, next};
+  });
+  stream.replaceAllUsesWith(toValues(ArrayRef(results).take_back(numState)));
+  stream.erase();
+  return success();
+}
+
+namespace {
+
+struct LowerStreams : tile::impl::TileLowerStreamsBase<LowerStreams> {
+  void runOnOperation() override {
+    if (failed(transformEach<StreamOp>(getOperation(), lowerStream)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,86 @@
+//===- PlanMasks.cpp - Gives streams their verdicts -----------------------===//
+
+#include "PassDetail.h"
+
+#include "flashmsa/Analysis/TilePlan.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace mlir::flashmsa::tile {
+#define GEN_PASS_DEF_TILEPLANMASKS
+#include "flashmsa/Dialect/Tile/Transforms/Passes.h.inc"
+} // namespace mlir::flashmsa::tile
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::tile;
+
+/// A plan may be computed ahead of the kernel, so what it needs must exist
+/// there. Constants can be copied out.
+static LogicalResult makeAvailableAhead(StreamOp stream, KernelOp kernel) {
+  SmallVector<OpOperand *> uses = {&stream.getRowsMutable(),
+                                   &stream.getColumnsMutable(),
+                                   &stream.getParentOp().getBatchesMutable(),
+                                   &stream.getParentOp().getHeadsMutable()};
+  visitUsedValuesDefinedAbove(stream.getMask(), stream.getMask(),
+                              [&](OpOperand *use) { uses.push_back(use); });
+  OpBuilder ahead(kernel);
+  for (OpOperand *use : uses) {
+    Value value = use->get();
+    if (!kernel.getRegion().isAncestor(value.getParentRegion()))
+      continue;
+    if (!matchPattern(value, m_Constant()))
+      return stream.emitOpError("cannot be planned: its mask or its extents "
+                                "use a value from inside the kernel");
+    use->set(ahead.clone(*value.getDefiningOp())->getResult(0));
+  }
+  return success();
+}
+
+static LogicalResult planMask(StreamOp stream) {
+  GridOp grid = stream.getParentOp();
+  auto kernel = grid->getParentOfType<KernelOp>();
+  if (!stream.getVerdict().empty())
+    return success();
+  if (failed(makeAvailableAhead(stream, kernel)))
+    return failure();
+
+  TileEmitter e(kernel);
+  Tiling tiling{.batches = e(grid.getBatches()),
+                .heads = e(grid.getHeads()),
+                .rows = e(stream.getRows()),
+                .columns = e(stream.getColumns()),
+                .height = static_cast<int64_t>(stream.getHeight()),
+                .width = static_cast<int64_t>(stream.getWidth())};
+  std::optional<MaskAnalysis> analysis;
+  std::unique_ptr<TilePlan> plan;
+  if (!stream.getMask().empty())
+    plan = TilePlan::create(analysis.emplace(stream.getMask().front()), tiling);
+
+  Exprs point = e.wrap(grid.getBody().getArguments());
+  e.define(stream.getVerdict(), 2, [&](ArrayRef<Expr> tiles) -> Exprs {
+    Verdict verdict = plan ? plan->emitVerdict(point[0], point[1], point[2],
+                                               {tiles[0], tiles[1]})
+                           : Verdict{e.i1(true), e.i1(true)};
+    Expr whole = tiles[1] < udiv(tiling.columns, tiling.width);
+    return {verdict.some, verdict.all & whole};
+  });
+
+  if (plan && grid.getCost().empty() &&
+      analysis->dependsOn(analysis->getResult(), Coordinate::Row))
+    e.define(grid.getCost(), 4, [&](ArrayRef<Expr> x) -> Exprs {
+      return {plan->emitCost(x[0], x[1], {x[2], x[3]})};
+    });
+  return success();
+}
+
+namespace {
+
+struct PlanMasks : tile::impl::TilePlanMasksBase<PlanMasks> {
+  void runOnOperation() override {
+    if (failed(transformEach<StreamOp>(getOperation(), planMask)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

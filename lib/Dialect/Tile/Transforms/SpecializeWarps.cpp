@@ -1,0 +1,163 @@
+//===- SpecializeWarps.cpp - Splits loading from computing ----------------===//
+
+#include "PassDetail.h"
+
+namespace mlir::flashmsa::tile {
+#define GEN_PASS_DEF_TILESPECIALIZEWARPS
+#include "flashmsa/Dialect/Tile/Transforms/Passes.h.inc"
+} // namespace mlir::flashmsa::tile
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::tile;
+
+/// How many points of the grid the producer may announce ahead.
+constexpr unsigned kPointSlots = 2;
+
+static StreamOp getStream(GridOp grid) {
+  return *grid.getBody().getOps<StreamOp>().begin();
+}
+
+/// Copies the pushes of `block`, and the scalar ops that they may need.
+static void copyLoading(Emitter &e, Block &block, IRMapping &mapping,
+                        function_ref<void(StreamOp)> copyStream = {}) {
+  Operation *grid = block.getParent()->getParentOfType<GridOp>();
+  auto isAvailable = [&](Value value) {
+    return mapping.contains(value) ||
+           !grid->isAncestor(value.getParentBlock()->getParentOp());
+  };
+  for (Operation &op : block.without_terminator()) {
+    if (auto stream = dyn_cast<StreamOp>(op))
+      copyStream(stream);
+    else if (isa<PushOp>(op) ||
+             (!isa<TileDialect>(op.getDialect()) && op.getNumRegions() == 0 &&
+              wouldOpBeTriviallyDead(&op) &&
+              llvm::all_of(op.getOperands(), isAvailable)))
+      e.clone(op, mapping);
+  }
+}
+
+/// Each point of the grid is announced as (batch, head, tile, has live tiles,
+/// true), and the end of the grid as (_, _, _, _, false). The first push of
+/// each step carries the leading arguments of the stream's body.
+static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
+  auto copy = GridOp::create(e, TypeRange(), grid->getOperands());
+  IRMapping mapping;
+  grid.getCost().cloneInto(&copy.getCost(), mapping);
+
+  e.define(copy.getBody(), 3, [&](ArrayRef<Expr> point) {
+    auto announceUnless = [&](Expr announced, bool isLive) {
+      e.when(~announced, [&] {
+        SendOp::create(
+            e, points,
+            toValues({point[0], point[1], point[2], e.i1(isLive), e.i1(true)}));
+      });
+    };
+    auto copyStream = [&](StreamOp stream) {
+      Type i1 = e.getI1Type();
+      auto loop = StreamOp::create(
+          e, i1, mapping.lookupOrDefault(stream.getRows()),
+          mapping.lookupOrDefault(stream.getColumns()), Value(e.i1(false)),
+          stream.getHeight(), stream.getWidth());
+      stream.getVerdict().cloneInto(&loop.getVerdict(), mapping);
+      e.define(loop.getBody(), {e.getIndexType(), i1, i1, i1},
+               [&](ArrayRef<Expr> x) -> Exprs {
+                 SmallVector<Value> notes = toValues(x.drop_back());
+                 mapping.map(stream.getBody().getArguments(), notes);
+                 announceUnless(x.back(), true);
+                 copyLoading(e, stream.getBody().front(), mapping);
+                 PushOp first = *loop.getBody().getOps<PushOp>().begin();
+                 first.getNotesMutable().assign(notes);
+                 return {e.i1(true)};
+               });
+      announceUnless(e(loop.getResult(0)), false);
+    };
+    mapping.map(grid.getBody().getArguments(), toValues(point));
+    copyLoading(e, grid.getBody().front(), mapping, copyStream);
+    return Exprs{};
+  });
+
+  Expr zero = e.index(0), no = e.i1(false);
+  SendOp::create(e, points, toValues({zero, zero, zero, no, no}));
+}
+
+/// Emits `stream` as a loop that runs at least once, led by the notes on its
+/// first acquire.
+static Exprs followStream(Emitter &e, StreamOp stream, IRMapping &mapping,
+                          ArrayRef<Expr> inits) {
+  Block &body = stream.getBody().front();
+  AcquireOp first = *body.getOps<AcquireOp>().begin();
+  ValueRange leading = body.getArguments().take_front(StreamOp::kNumLeading);
+  return e.doWhile(inits, [&](ArrayRef<Expr> state) {
+    auto acquire = AcquireOp::create(e, first.getTile().getType(),
+                                     leading.getTypes(), first.getRing());
+    mapping.map(first.getTile(), acquire.getTile());
+    mapping.map(leading, acquire.getNotes());
+    mapping.map(stream.getState(), toValues(state));
+    for (Operation &op : body.without_terminator())
+      if (!isa<PushOp>(op) && &op != first)
+        e.clone(op, mapping);
+    return Emitter::Step{~e(acquire.getNotes()[StreamOp::kLast]),
+                         e.wrap(body.getTerminator()->getOperands(), mapping)};
+  });
+}
+
+static void emitConsumer(Emitter &e, GridOp grid, Value points) {
+  auto receive = [&] {
+    Type index = e.getIndexType(), i1 = e.getI1Type();
+    return e.wrap(
+        ReceiveOp::create(e, TypeRange{index, index, index, i1, i1}, points)
+            .getNotes());
+  };
+  auto isPoint = [](ArrayRef<Expr> notes) { return notes.back(); };
+  e.whileLoop(receive(), isPoint, [&](ArrayRef<Expr> notes) {
+    IRMapping mapping;
+    mapping.map(grid.getBody().getArguments(), toValues(notes));
+    for (Operation &op : grid.getBody().front().without_terminator()) {
+      if (auto stream = dyn_cast<StreamOp>(op)) {
+        Exprs inits = e.wrap(stream.getInits(), mapping);
+        Exprs results = e.ifElse(
+            notes[3], [&] { return followStream(e, stream, mapping, inits); },
+            [&] { return inits; });
+        mapping.map(stream.getResults(), toValues(results));
+      } else if (!isa<PushOp>(op)) {
+        e.clone(op, mapping);
+      }
+    }
+    return receive();
+  });
+}
+
+static LogicalResult specializeWarps(GridOp grid) {
+  if (!isa<KernelOp>(grid->getParentOp()))
+    return success();
+  if (!llvm::hasSingleElement(grid.getBody().getOps<StreamOp>()))
+    return grid.emitOpError("needs exactly one stream to be specialized");
+  Region &step = getStream(grid).getBody();
+  if (step.getOps<PushOp>().empty() || step.getOps<AcquireOp>().empty() ||
+      !step.getOps<MaskedOp>().empty())
+    return grid.emitOpError("cannot be specialized yet; run --tile-fuse-masks "
+                            "and --tile-place-shared first");
+
+  TileEmitter e(grid);
+  Value points =
+      AllocOp::create(e, RingType::get(e.getContext(), kPointSlots, {}));
+  auto roles = RolesOp::create(e);
+  e.createBlock(&roles.getProducer());
+  emitProducer(e, grid, points);
+  e.createBlock(&roles.getConsumer());
+  emitConsumer(e, grid, points);
+  grid.erase();
+  return success();
+}
+
+namespace {
+
+struct SpecializeWarps : tile::impl::TileSpecializeWarpsBase<SpecializeWarps> {
+  void runOnOperation() override {
+    if (failed(transformEach<GridOp>(getOperation(), specializeWarps)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
