@@ -1,12 +1,17 @@
+add_subdirectory(Analysis)
 add_subdirectory(CAPI)
 add_subdirectory(Compiler)
 add_subdirectory(Conversion/FlashMSAToLinalg)
+add_subdirectory(Conversion/FlashMSAToTile)
 add_subdirectory(Dialect/FlashMSA/IR)
 add_subdirectory(Dialect/FlashMSA/Transforms)
+add_subdirectory(Dialect/Tile/IR)
+add_subdirectory(Dialect/Tile/Transforms)
 add_subdirectory(Host)
 add_subdirectory(Pipelines)
 add_subdirectory(Runtime)
 add_subdirectory(Support)
+add_subdirectory(Target/NVIDIA)
 add_subdirectory(Tools)
 
 # The one shared library: the C API and the tools, with LLVM, MLIR and the C++

@@ -1,4 +1,8 @@
 add_subdirectory(Conversion/FlashMSAToLinalg)
+add_subdirectory(Conversion/FlashMSAToTile)
 add_subdirectory(Dialect/FlashMSA/IR)
 add_subdirectory(Dialect/FlashMSA/Transforms)
+add_subdirectory(Dialect/Tile/IR)
+add_subdirectory(Dialect/Tile/Transforms)
 add_subdirectory(Host)
+add_subdirectory(Target/NVIDIA)

@@ -1,4 +1,5 @@
 flashmsa_library(FlashMSAPipelines
+  NVVMPipeline.cpp
   Pipelines.cpp
   Registration.cpp
   UpstreamRegistration.cpp
@@ -6,4 +7,6 @@ flashmsa_library(FlashMSAPipelines
   FlashMSADialect
   FlashMSAHost
   FlashMSAToLinalg
-  FlashMSASupport)
+  FlashMSASupport
+  FlashMSATargetNVIDIA
+  FlashMSAToTile)

@@ -20,7 +20,7 @@
 
 namespace mlir::flashmsa {
 
-static void simplify(OpPassManager &pm) {
+void addSimplification(OpPassManager &pm) {
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
 }
@@ -36,7 +36,7 @@ void buildFrontPipeline(OpPassManager &pm, bool keepTileable) {
   pm.addPass(createGuardPass());
   pm.addPass(createDecomposePass({.keepTileable = keepTileable}));
   pm.addPass(memref::createResolveShapedTypeResultDimsPass());
-  simplify(pm);
+  addSimplification(pm);
 
   bufferization::OneShotBufferizePassOptions options;
   options.allowUnknownOps = true;
@@ -62,7 +62,7 @@ void buildOffloadPipeline(OpPassManager &pm) {
 void buildHostToLLVMPipeline(OpPassManager &pm) {
   OpPassManager &loops = pm.nest<func::FuncOp>();
   loops.addPass(createLowerToLoopsPass());
-  simplify(loops);
+  addSimplification(loops);
   pm.addPass(createEmitCInterfacePass());
   pm.addPass(createConvertMathToFuncs());
 

@@ -4,16 +4,20 @@
 
 #include "UpstreamRegistration.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+#include "flashmsa/Pipelines/NVVMPipeline.h"
 #include "flashmsa/Pipelines/Pipelines.h"
+#include "flashmsa/Target/NVIDIA/Hopper.h"
 
 using namespace mlir;
 
 void flashmsa::registerDialects(DialectRegistry &registry) {
   registerUpstreamDialects(registry);
-  registry.insert<FlashMSADialect>();
+  registry.insert<FlashMSADialect, tile::TileDialect, hopper::HopperDialect>();
 }
 
 void flashmsa::registerPasses() {
   registerUpstreamPasses();
   registerSharedPipelines();
+  registerNVVMPipeline();
 }

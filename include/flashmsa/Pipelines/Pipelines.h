@@ -29,6 +29,9 @@ void buildOffloadPipeline(OpPassManager &pm);
 /// interface of flashmsa-c/Runtime.h. Temporaries must be in the workspace.
 void buildHostToLLVMPipeline(OpPassManager &pm);
 
+/// Canonicalizes, and removes common subexpressions.
+void addSimplification(OpPassManager &pm);
+
 /// The whole pipeline for the CPU.
 void buildCPUPipeline(OpPassManager &pm);
 

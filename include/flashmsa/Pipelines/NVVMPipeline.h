@@ -1,0 +1,25 @@
+//===- NVVMPipeline.h - The whole pipeline for NVIDIA GPUs ------*- C++ -*-===//
+
+#ifndef FLASHMSA_PIPELINES_NVVMPIPELINE_H
+#define FLASHMSA_PIPELINES_NVVMPIPELINE_H
+
+#include "flashmsa/Conversion/FlashMSAToTile/Passes.h"
+#include "flashmsa/Target/NVIDIA/Passes.h"
+
+namespace mlir::flashmsa {
+
+struct NVVMOptions {
+  std::string chip = "sm_90a";
+  FlashMSATileOptions tile;
+  hopper::HopperScheduleOptions schedule;
+};
+
+void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options);
+
+/// Registers --flashmsa-to-nvvm, and the passes that it adds to the shared
+/// ones.
+void registerNVVMPipeline();
+
+} // namespace mlir::flashmsa
+
+#endif // FLASHMSA_PIPELINES_NVVMPIPELINE_H

@@ -1,0 +1,67 @@
+include "mlir/Dialect/LLVMIR/LLVMOpBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Hopper_Dialect : Dialect {
+  let name = "hopper";
+  let cppNamespace = "::mlir::flashmsa::hopper";
+  let summary = "The sm_90a operations that the NVVM dialect lacks";
+  let description = [{
+    This dialect is internal: it changes without notice or migration.
+  }];
+}
+
+class Hopper_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Hopper_Dialect, mnemonic, traits>;
+
+def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments]> {
+  let summary = "One wgmma.mma_async of shape m64 nN k16, into f32";
+  let description = [{
+    `a` is one descriptor or four registers, and `b` is a descriptor. With
+    `mn_major`, B's N axis is the contiguous one. N is twice the number of
+    results. Without accumulators the product starts from zero.
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[I32, I64]>>:$a, I64:$b,
+                       Variadic<F32>:$accumulators,
+                       TypeAttrOf<AnyTypeOf<[F16, BF16]>>:$element,
+                       UnitAttr:$mn_major);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = [{
+    $element `(` $a `:` type($a) `)` `,` $b (`mn_major` $mn_major^)?
+    (`plus` `(` $accumulators^ `)`)? attr-dict `->` type($results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Hopper_PinOp : Hopper_Op<"pin", [
+    TypesMatchWith<"the results are the values", "values", "results",
+                   "::mlir::TypeRange($_self)", "::llvm::equal">]> {
+  let summary = "Keeps the code that makes or uses registers on its own side";
+  let description = [{
+    Emits no instruction. A wgmma's fence and wait name no registers, so without
+    it LLVM could move arithmetic on an accumulator across them.
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[I32, F32]>>:$values);
+  let results = (outs Variadic<AnyTypeOf<[I32, F32]>>:$results);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Hopper_SharedBaseOp : Hopper_Op<"shared_base", [Pure]> {
+  let summary = "The address of dynamic shared memory, a multiple of 1024";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Hopper_TensorMapOp : Hopper_Op<"tensor_map"> {
+  let summary = "On the host, describes a buffer to the copy engine";
+  let description = [{
+    The map moves boxes of `rows` rows by 128 bytes, swizzled over 128 bytes.
+    A kernel that uses it receives it by value.
+  }];
+  let arguments = (ins AnyStridedMemRef:$buffer, I64Attr:$rows);
+  let results = (outs LLVM_AnyPointer:$result);
+  let assemblyFormat = [{
+    $buffer `rows` $rows attr-dict `:` type($buffer) `->` type($result)
+  }];
+}

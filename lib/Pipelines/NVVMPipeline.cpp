@@ -1,0 +1,102 @@
+//===- NVVMPipeline.cpp - The whole pipeline for NVIDIA GPUs --------------===//
+
+#include "flashmsa/Pipelines/NVVMPipeline.h"
+
+#include "flashmsa/Dialect/Tile/Transforms/Passes.h"
+#include "flashmsa/Pipelines/Pipelines.h"
+
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::flashmsa {
+
+void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
+  buildFrontPipeline(pm, /*keepTileable=*/true);
+  pm.addPass(createFlashMSATile(options.tile, hopper::chooseShape));
+  buildOutputPipeline(pm);
+
+  pm.addPass(tile::createTilePlanMasks());
+  pm.addPass(tile::createTileFuseMasks());
+  addSimplification(pm);
+  pm.addPass(tile::createTileNarrowIntegers());
+  addSimplification(pm);
+
+  pm.addPass(hopper::createHopperSchedule(options.schedule));
+  pm.addPass(tile::createTilePlaceShared());
+  pm.addPass(tile::createTileSpecializeWarps());
+  pm.addPass(tile::createTilePipeline());
+  pm.addPass(tile::createTileLowerStreams());
+  pm.addPass(tile::createTileLowerGrids());
+  addSimplification(pm);
+  pm.addPass(tile::createTileHoistInvariants());
+
+  pm.addPass(hopper::createHopperPackOperands());
+  pm.addPass(hopper::createHopperLowerTiles());
+  pm.addPass(hopper::createHopperOutlineKernels());
+  buildOffloadPipeline(pm);
+
+  OpPassManager &device = pm.nest<gpu::GPUModuleOp>();
+  device.addPass(createCSEPass());
+  device.addPass(memref::createExpandStridedMetadataPass());
+  device.addPass(hopper::createGPUToNVVM({.chip = options.chip}));
+  device.addPass(createReconcileUnrealizedCastsPass());
+  buildHostToLLVMPipeline(pm);
+}
+
+namespace {
+
+enum class Chip : uint8_t { Sm90a };
+
+/// The options of --flashmsa-tile and --hopper-schedule, under one flag.
+struct Flags : PassPipelineOptions<Flags> {
+  template <typename T>
+  Option<T> flag(StringRef name, T initial, StringRef description) {
+    return {*this, name, llvm::cl::desc(description), llvm::cl::init(initial)};
+  }
+
+  NVVMOptions defaults;
+  Option<Chip> chip{*this, "chip", llvm::cl::desc("The GPU to target"),
+                    llvm::cl::values(clEnumValN(Chip::Sm90a, "sm_90a",
+                                                "Hopper: H100 and H200"))};
+  Option<unsigned> rows = flag("rows", defaults.tile.rows, "Queries in a tile");
+  Option<unsigned> columns =
+      flag("columns", defaults.tile.columns, "Keys in a tile");
+  Option<unsigned> slack =
+      flag("slack", defaults.tile.slack, "See --flashmsa-tile");
+
+  static constexpr StringLiteral kSchedule = "See --hopper-schedule";
+  Option<int> slots = flag("slots", -1, kSchedule);
+  Option<int> heldSlots = flag("held-slots", -1, kSchedule);
+  Option<int> holdInRegisters = flag("hold-in-registers", -1, kSchedule);
+  Option<int> overlap = flag("overlap", -1, kSchedule);
+  Option<int> turns = flag("turns", -1, kSchedule);
+  Option<int> cacheMib = flag("cache-mib", -1, kSchedule);
+};
+
+} // namespace
+
+void registerNVVMPipeline() {
+  registerFlashMSAToTilePasses();
+  tile::registerTilePasses();
+  hopper::registerNVIDIAPasses();
+  PassPipelineRegistration<Flags>(
+      "flashmsa-to-nvvm",
+      "Lowers a program to LLVM host functions and NVVM kernels",
+      [](OpPassManager &pm, const Flags &f) {
+        buildNVVMPipeline(
+            pm,
+            {.tile = {.rows = f.rows, .columns = f.columns, .slack = f.slack},
+             .schedule = {.slots = f.slots,
+                          .heldSlots = f.heldSlots,
+                          .holdInRegisters = f.holdInRegisters,
+                          .overlap = f.overlap,
+                          .turns = f.turns,
+                          .cacheMib = f.cacheMib}});
+      });
+}
+
+} // namespace mlir::flashmsa

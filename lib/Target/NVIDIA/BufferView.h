@@ -1,0 +1,31 @@
+//===- BufferView.h - Where a buffer lies, on the host ----------*- C++ -*-===//
+
+#ifndef FLASHMSA_LIB_TARGET_NVIDIA_BUFFERVIEW_H
+#define FLASHMSA_LIB_TARGET_NVIDIA_BUFFERVIEW_H
+
+#include "flashmsa/Support/Expr.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+namespace mlir::flashmsa::hopper {
+
+/// All of type index. Strides count elements.
+struct BufferView {
+  BufferView(Emitter &e, Value buffer)
+      : elementBytes(
+            cast<MemRefType>(buffer.getType()).getElementTypeBitWidth() / 8) {
+    auto metadata = memref::ExtractStridedMetadataOp::create(e, buffer);
+    address = e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer) +
+              e(metadata.getOffset()) * elementBytes;
+    sizes = e.wrap(metadata.getSizes());
+    strides = e.wrap(metadata.getStrides());
+  }
+
+  int64_t elementBytes;
+  Expr address;
+  Exprs sizes, strides;
+};
+
+} // namespace mlir::flashmsa::hopper
+
+#endif // FLASHMSA_LIB_TARGET_NVIDIA_BUFFERVIEW_H

@@ -1,0 +1,14 @@
+flashmsa_library(FlashMSATargetNVIDIA
+  Copies.cpp
+  Dots.cpp
+  GPUToNVVM.cpp
+  HopperDialect.cpp
+  HopperToLLVM.cpp
+  LowerTiles.cpp
+  Math.cpp
+  OutlineKernels.cpp
+  PackOperands.cpp
+  Rings.cpp
+  Schedule.cpp
+  LINK
+  FlashMSATileTransforms)

@@ -1,0 +1,124 @@
+//===- GPUToNVVM.cpp - From a GPU module to LLVM and NVVM -----------------===//
+
+#include "ToLLVM.h"
+
+#include "flashmsa/Target/NVIDIA/Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/IndexToLLVM/IndexToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::flashmsa::hopper {
+#define GEN_PASS_DEF_GPUTONVVM
+#include "flashmsa/Target/NVIDIA/Passes.h.inc"
+} // namespace mlir::flashmsa::hopper
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::hopper;
+
+static LogicalResult convertToLLVM(gpu::GPUModuleOp module) {
+  MLIRContext *context = module.getContext();
+  LLVMTypeConverter converter(context);
+  configureGpuToNVVMTypeConverter(converter);
+
+  RewritePatternSet patterns(context);
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  arith::populateArithToLLVMConversionPatterns(converter, patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+  index::populateIndexToLLVMConversionPatterns(converter, patterns);
+  populateAffineToStdConversionPatterns(patterns);
+  populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
+  populateMathToLLVMConversionPatterns(converter, patterns);
+  populateNVVMToLLVMConversionPatterns(patterns);
+  populateSCFToControlFlowConversionPatterns(patterns);
+  populateVectorToLLVMConversionPatterns(converter, patterns);
+  ub::populateUBToLLVMConversionPatterns(converter, patterns);
+  // These include calls to libdevice, which must lose to the patterns above.
+  populateGpuToNVVMConversionPatterns(converter, patterns, /*benefit=*/0);
+
+  LLVMConversionTarget target(*context);
+  target.addLegalOp<gpu::GPUModuleOp>();
+  target.addLegalDialect<NVVM::NVVMDialect>();
+  target.addDynamicallyLegalOp<NVVM::BarrierArriveOp>(
+      [](NVVM::BasicPtxBuilderInterface op) { return op.hasIntrinsic(); });
+  return applyFullConversion(module, target, std::move(patterns));
+}
+
+namespace {
+
+/// A by-value parameter, numbered as it will be once memrefs are expanded.
+struct ByValue {
+  StringAttr kernel;
+  unsigned position;
+  Attribute type;
+};
+
+} // namespace
+
+static SmallVector<ByValue> findByValue(gpu::GPUModuleOp module) {
+  SmallVector<ByValue> found;
+  for (auto kernel : module.getOps<gpu::GPUFuncOp>()) {
+    unsigned position = 0;
+    for (auto [n, type] : llvm::enumerate(kernel.getArgumentTypes())) {
+      if (Attribute pointee =
+              kernel.getArgAttr(n, LLVM::LLVMDialect::getByValAttrName()))
+        found.push_back({kernel.getNameAttr(), position, pointee});
+      auto memref = dyn_cast<MemRefType>(type);
+      position += memref ? MemRefDescriptor::getNumUnpackedValues(memref) : 1;
+    }
+  }
+  return found;
+}
+
+/// Upstream's conversion drops `byval`. As a grid constant, a parameter can
+/// also be pointed at without a copy.
+static void restore(gpu::GPUModuleOp module, ByValue parameter) {
+  auto kernel = module.lookupSymbol<LLVM::LLVMFuncOp>(parameter.kernel);
+  kernel.setArgAttr(parameter.position, LLVM::LLVMDialect::getByValAttrName(),
+                    parameter.type);
+  kernel.setArgAttr(parameter.position,
+                    NVVM::NVVMDialect::getGridConstantAttrName(),
+                    UnitAttr::get(module.getContext()));
+}
+
+namespace {
+
+struct GPUToNVVM : hopper::impl::GPUToNVVMBase<GPUToNVVM> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    gpu::GPUModuleOp module = getOperation();
+    if (failed(expandMath(module)))
+      return signalPassFailure();
+    lowerHopperOps(module);
+    SmallVector<ByValue> byValue = findByValue(module);
+    if (failed(convertToLLVM(module)))
+      return signalPassFailure();
+    for (ByValue parameter : byValue)
+      restore(module, parameter);
+    module.setTargetsAttr(ArrayAttr::get(
+        &getContext(),
+        NVVM::NVVMTargetAttr::get(&getContext(), /*optLevel=*/3,
+                                  "nvptx64-nvidia-cuda", chip, "+ptx87")));
+  }
+};
+
+} // namespace

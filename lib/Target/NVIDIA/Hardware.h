@@ -1,0 +1,51 @@
+//===- Hardware.h - The sizes of sm_90a -------------------------*- C++ -*-===//
+
+#ifndef FLASHMSA_LIB_TARGET_NVIDIA_HARDWARE_H
+#define FLASHMSA_LIB_TARGET_NVIDIA_HARDWARE_H
+
+#include "flashmsa/Dialect/Tile/IR/Tile.h"
+
+namespace mlir::flashmsa::hopper {
+
+constexpr int64_t kSharedBytes = int64_t{227} * 1024;
+constexpr unsigned kSharedSpace = 3;
+
+constexpr int64_t kGroupWarps = 4;
+constexpr int64_t kGroupThreads = kGroupWarps * tile::kWarpSize;
+constexpr int64_t kMaxConsumerGroups = 3;
+
+/// wgmma multiplies 64 rows, 16 for each warp, over a depth of 16.
+constexpr int64_t kWarpRows = 16;
+constexpr int64_t kGroupRows = kGroupWarps * kWarpRows;
+constexpr int64_t kDepth = 16;
+
+/// A tile of 16-bit elements lies in shared memory as slabs of 64 columns. A
+/// slab's row is 128 bytes, in chunks of 16, and chunk c of row r is stored in
+/// place c ^ (r % 8). TMA, wgmma and ldmatrix then have no bank conflicts.
+constexpr int64_t kElementBytes = 2;
+constexpr int64_t kSlabColumns = 64;
+constexpr int64_t kSlabRowBytes = kSlabColumns * kElementBytes;
+constexpr int64_t kChunkBytes = 16;
+constexpr int64_t kSwizzleRows = 8;
+
+constexpr int64_t getSlabs(int64_t columns) {
+  return (columns + kSlabColumns - 1) / kSlabColumns;
+}
+constexpr int64_t getSlabBytes(tile::Shape tile) {
+  return tile.rows * kSlabRowBytes;
+}
+constexpr int64_t getSharedBytes(tile::Shape tile) {
+  return getSlabs(tile.columns) * getSlabBytes(tile);
+}
+
+/// How a block's 64K registers are shared out among its threads.
+struct Registers {
+  int32_t producer, consumer;
+};
+constexpr Registers getRegisters(int64_t consumerGroups) {
+  return consumerGroups == 3 ? Registers{32, 160} : Registers{40, 232};
+}
+
+} // namespace mlir::flashmsa::hopper
+
+#endif // FLASHMSA_LIB_TARGET_NVIDIA_HARDWARE_H

@@ -1,0 +1,219 @@
+//===- LowerTiles.cpp - From a tile kernel to a gpu.launch ----------------===//
+
+#include "Lowering.h"
+
+#include "flashmsa/Target/NVIDIA/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SCF/Transforms/Patterns.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::flashmsa::hopper {
+#define GEN_PASS_DEF_HOPPERLOWERTILES
+#include "flashmsa/Target/NVIDIA/Passes.h.inc"
+} // namespace mlir::flashmsa::hopper
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::hopper;
+using namespace mlir::flashmsa::tile;
+
+/// Lays out the tiles, which keeps each aligned, and then the barriers. Returns
+/// the bytes used.
+static int64_t layOutSharedMemory(Kernel &kernel) {
+  int64_t bytes = 0;
+  for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
+    kernel.offsets[alloc].first = bytes;
+    auto ring = dyn_cast<RingType>(alloc.getType());
+    if (Type tile = ring ? ring.getTile() : alloc.getType())
+      bytes += (ring ? ring.getSlots() : 1) * getSharedBytes(getShape(tile));
+  }
+  for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
+    kernel.offsets[alloc].second = bytes;
+    if (auto ring = dyn_cast<RingType>(alloc.getType()))
+      bytes += ring.getSlots() * kSlotControlBytes;
+  }
+  return bytes;
+}
+
+static void emitTensorMaps(Kernel &kernel) {
+  Emitter host(kernel.op);
+  auto describe = [&](Value buffer, int64_t rows) {
+    Value &map = kernel.tensorMaps[{buffer, rows}];
+    if (!map)
+      map = TensorMapOp::create(
+          host, LLVM::LLVMPointerType::get(host.getContext()), buffer, rows);
+  };
+  kernel.op.walk([&](PushOp push) {
+    describe(push.getBuffer(), push.getRing().getType().getTile().getRows());
+  });
+  kernel.op.walk([&](StoreOp store) {
+    if (store.getStaging())
+      describe(store.getBuffer(), kWarpRows);
+  });
+}
+
+static void emitPrologue(Kernel &kernel) {
+  Emitter e(&kernel.op.getBody()->front());
+  Expr thread = emitThreadId(e);
+  kernel.sharedBase = SharedBaseOp::create(e);
+  kernel.lane = urem(thread, kWarpSize);
+  // The shuffle shows ptxas that this is the same in each lane.
+  kernel.warp = gpu::ShuffleOp::create(e, udiv(thread, kWarpSize), 0, kWarpSize,
+                                       gpu::ShuffleMode::IDX)
+                    .getShuffleResult();
+  e.when(eq(thread, kernel.warps * kWarpSize), [&] {
+    for (auto &[key, map] : kernel.tensorMaps)
+      NVVM::PrefetchOp::create(e, nullptr, nullptr, map, Value(),
+                               /*tensormap=*/true, /*uniform=*/false,
+                               /*in_param_space=*/false);
+  });
+}
+
+static void moveHere(Emitter &e, Region &region) {
+  e.getBlock()->getOperations().splice(e.getInsertionPoint(),
+                                       region.front().getOperations());
+}
+
+/// The producer is the first warp of a further warpgroup, which gives up most
+/// of its registers to the consumers.
+static void lowerRoles(const Kernel &kernel, RolesOp roles) {
+  Emitter e(roles);
+  int64_t groups = kernel.warps / kGroupWarps;
+  auto setRegisters = [&](int32_t count, NVVM::SetMaxRegisterAction action) {
+    if (groups > 1)
+      NVVM::SetMaxRegisterOp::create(e, count, action);
+  };
+  bool takesTurns =
+      roles.walk([](TakeTurnOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
+  Expr warp = e(kernel.warp);
+
+  auto consume = [&] {
+    setRegisters(getRegisters(groups).consumer,
+                 NVVM::SetMaxRegisterAction::increase);
+    if (takesTurns)
+      e.when(warp >= kernel.warps - kGroupWarps,
+             [&] { PassTurnOp::create(e); });
+    moveHere(e, roles.getConsumer());
+    if (takesTurns)
+      e.when(warp < kGroupWarps, [&] { TakeTurnOp::create(e); });
+    // Stores still read shared memory, which ends with the block.
+    inOneLane(e, [&] {
+      NVVM::CpAsyncBulkWaitGroupOp::create(e, 0, /*read=*/e.getUnitAttr());
+    });
+    return Exprs{};
+  };
+  auto produce = [&] {
+    setRegisters(getRegisters(groups).producer,
+                 NVVM::SetMaxRegisterAction::decrease);
+    e.when(eq(warp, kernel.warps), [&] { moveHere(e, roles.getProducer()); });
+    return Exprs{};
+  };
+
+  // Every thread, and the copy engine, must see the barriers initialised.
+  NVVM::FenceMbarrierInitOp::create(e);
+  NVVM::Barrier0Op::create(e);
+  e.ifElse(warp < kernel.warps, consume, produce);
+  roles.erase();
+}
+
+static Expr vote(Expr bit, NVVM::VoteSyncKind kind, Type type) {
+  Emitter &e = bit.getEmitter();
+  return e.make<NVVM::VoteSyncOp>(type, e.i32(-1), bit, kind);
+}
+
+static Replacement lowerAny(Emitter &e, const Kernel &, AnyOp op,
+                            Operands<AnyOp> operands) {
+  Expr any = e.i1(false);
+  for (Expr piece : e.wrap(operands.getRows()))
+    any = any | ne(piece, 0);
+  return {{vote(any, NVVM::VoteSyncKind::any, op.getType())}};
+}
+
+static Replacement lowerBallot(Emitter &e, const Kernel &, BallotOp op,
+                               Operands<BallotOp> operands) {
+  return {{vote(e(operands.getBit()[0]), NVVM::VoteSyncKind::ballot,
+                op.getType())}};
+}
+
+static LogicalResult convertTileOps(const Kernel &kernel) {
+  MLIRContext *context = kernel.op->getContext();
+  Type i32 = IntegerType::get(context, 32);
+  DistributionConverter converter;
+  converter.addConversion([&](SharedType, SmallVectorImpl<Type> &types) {
+    types.append(2, i32);
+    return success();
+  });
+  converter.addConversion([&](RingType, SmallVectorImpl<Type> &types) {
+    types.append({i32, i32, LLVM::LLVMPointerType::get(context)});
+    return success();
+  });
+
+  ConversionTarget target(*context);
+  target.markUnknownOpDynamicallyLegal(
+      [&](Operation *op) { return converter.isLegal(op); });
+  target.addIllegalDialect<TileDialect>();
+  target.addLegalOp<KernelOp>();
+  // A map's body is copied, and then goes with it.
+  target.addDynamicallyLegalOp<YieldOp>(
+      [](YieldOp op) { return isa<MapOp>(op->getParentOp()); });
+
+  RewritePatternSet set(context);
+  populateDistributionPatterns(converter, set);
+  scf::populateSCFStructuralTypeConversionsAndLegality(converter, set, target);
+  KernelPatterns patterns{converter, kernel, set};
+  populateCopyPatterns(patterns);
+  populateDotPatterns(patterns);
+  populateRingPatterns(patterns);
+  patterns.add<AnyOp>(lowerAny);
+  patterns.add<BallotOp>(lowerBallot);
+  return applyFullConversion(kernel.op, target, std::move(set));
+}
+
+static LogicalResult lowerKernel(KernelOp op) {
+  auto roles = llvm::to_vector(op.getOps<RolesOp>());
+  if (!op.getSchedule() || !op.getBlocks() || roles.size() != 1)
+    return op.emitOpError("is not ready for sm_90a; it needs a schedule, one "
+                          "'tile.roles' and a lowered grid");
+  Kernel kernel;
+  kernel.op = op;
+  kernel.warps = op.getSchedule()->getWarps();
+  int64_t sharedBytes = layOutSharedMemory(kernel);
+  if (sharedBytes > kSharedBytes)
+    return op.emitOpError() << "needs " << sharedBytes << " bytes of shared "
+                            << "memory, and sm_90a has " << kSharedBytes;
+
+  emitTensorMaps(kernel);
+  emitPrologue(kernel);
+  lowerRoles(kernel, roles.front());
+  if (failed(convertTileOps(kernel)))
+    return failure();
+
+  Emitter e(op);
+  Expr one = e.index(1);
+  Expr threads = e.index(kernel.warps * kWarpSize + kGroupThreads);
+  auto launch = gpu::LaunchOp::create(e, op.getBlocks(), one, one, threads, one,
+                                      one, e.i32(sharedBytes));
+  e.setInsertionPointToEnd(&launch.getBody().front());
+  moveHere(e, op.getRegion());
+  gpu::TerminatorOp::create(e);
+  op.erase();
+  return success();
+}
+
+namespace {
+
+struct LowerTiles : hopper::impl::HopperLowerTilesBase<LowerTiles> {
+  void runOnOperation() override {
+    if (getOperation()
+            ->walk([](KernelOp op) -> WalkResult { return lowerKernel(op); })
+            .wasInterrupted())
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,122 @@
+//===- Lowering.h - What the sm_90a tile patterns share ---------*- C++ -*-===//
+//
+// A shared tile becomes two i32 addresses: its own, and that of the barrier
+// which frees its slot. A ring becomes the addresses of its tiles and of its
+// barriers, and a pointer to the thread's position in it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef FLASHMSA_LIB_TARGET_NVIDIA_LOWERING_H
+#define FLASHMSA_LIB_TARGET_NVIDIA_LOWERING_H
+
+#include "Hardware.h"
+
+#include "flashmsa/Dialect/Tile/Transforms/Distribution.h"
+#include "flashmsa/Target/NVIDIA/Hopper.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace mlir::flashmsa::hopper {
+
+/// The state of lowering one kernel. The values are i32, from its first ops.
+struct Kernel {
+  tile::KernelOp op;
+  /// The warps that compute. They come first in the block.
+  int64_t warps = 0;
+  Value sharedBase, lane, warp;
+  /// Where each allocation's tiles and barriers start.
+  DenseMap<Operation *, std::pair<int64_t, int64_t>> offsets;
+  llvm::MapVector<std::pair<Value, int64_t>, Value> tensorMaps;
+
+  Value getTensorMap(Value buffer, int64_t rows) const {
+    return tensorMaps.lookup({buffer, rows});
+  }
+};
+
+/// A pattern made of a function that returns the values for each result.
+using Replacement = SmallVector<SmallVector<Value>>;
+template <typename Op>
+using Lower =
+    Replacement (*)(Emitter &, const Kernel &, Op,
+                    typename Op::template GenericAdaptor<ArrayRef<ValueRange>>);
+template <typename Op>
+using Operands = typename Op::template GenericAdaptor<ArrayRef<ValueRange>>;
+
+template <typename Op>
+struct KernelPattern : OpConversionPattern<Op> {
+  KernelPattern(const TypeConverter &converter, const Kernel &kernel,
+                Lower<Op> lower, bool (*applies)(Op))
+      : OpConversionPattern<Op>(converter, kernel.op->getContext()),
+        kernel(kernel), lower(lower), applies(applies) {}
+
+  LogicalResult
+  matchAndRewrite(Op op, Operands<Op> operands,
+                  ConversionPatternRewriter &rewriter) const override {
+    if (applies && !applies(op))
+      return failure();
+    Emitter e(op.getLoc(), rewriter);
+    rewriter.replaceOpWithMultiple(op, lower(e, kernel, op, operands));
+    return success();
+  }
+
+  const Kernel &kernel;
+  Lower<Op> lower;
+  bool (*applies)(Op);
+};
+
+struct KernelPatterns {
+  const TypeConverter &converter;
+  const Kernel &kernel;
+  RewritePatternSet &set;
+
+  template <typename Op>
+  void add(Lower<Op> lower, bool (*applies)(Op) = nullptr) {
+    set.add<KernelPattern<Op>>(converter, kernel, lower, applies);
+  }
+};
+
+void populateCopyPatterns(KernelPatterns &patterns);
+void populateDotPatterns(KernelPatterns &patterns);
+void populateRingPatterns(KernelPatterns &patterns);
+
+/// The bytes of barriers and notes for one slot of a ring.
+constexpr int64_t kSlotControlBytes = 64;
+constexpr size_t kMaxNotes = 12;
+
+/// Starts to copy a tile of `buffer` to `address`. One thread calls this.
+void emitTileLoad(Emitter &e, const Kernel &kernel, Value buffer,
+                  ArrayRef<ValueRange> indices, tile::Shape shape, Expr address,
+                  Value barrier);
+
+inline Value toPointer(Expr address) {
+  Emitter &e = address.getEmitter();
+  return LLVM::IntToPtrOp::create(
+      e, LLVM::LLVMPointerType::get(e.getContext(), kSharedSpace), address);
+}
+
+/// Runs `body` in one lane of the warp, always the same.
+inline void inOneLane(Emitter &e, function_ref<void()> body) {
+  e.when(e.make<NVVM::ElectSyncOp>(e.getI1Type(), Value()), body);
+}
+
+inline void syncWarp(Emitter &e) { NVVM::SyncWarpOp::create(e, e.i32(-1)); }
+
+/// The four pieces of a 16-bit tile, with `columns` in all, that make up the
+/// warp's `nth` block of 16 by 16, in the order that instructions take them.
+inline std::array<int64_t, 4> getBlockPieces(int64_t columns, int64_t nth) {
+  int64_t row = columns / 8;
+  return {2 * nth, row + 2 * nth, 2 * nth + 1, row + 2 * nth + 1};
+}
+
+inline SmallVector<Value> getBlockRegisters(Emitter &e, ValueRange pieces,
+                                            int64_t columns, int64_t nth) {
+  SmallVector<Value> registers;
+  for (int64_t piece : getBlockPieces(columns, nth))
+    registers.push_back(
+        LLVM::BitcastOp::create(e, e.getI32Type(), pieces[piece]));
+  return registers;
+}
+
+} // namespace mlir::flashmsa::hopper
+
+#endif // FLASHMSA_LIB_TARGET_NVIDIA_LOWERING_H

@@ -1,0 +1,104 @@
+//===- OutlineKernels.cpp - Kernels and their tensor maps -----------------===//
+
+#include "BufferView.h"
+
+#include "flashmsa/Support/RuntimeCall.h"
+#include "flashmsa/Target/NVIDIA/Hopper.h"
+#include "flashmsa/Target/NVIDIA/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace mlir::flashmsa::hopper {
+#define GEN_PASS_DEF_HOPPEROUTLINEKERNELS
+#include "flashmsa/Target/NVIDIA/Passes.h.inc"
+} // namespace mlir::flashmsa::hopper
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::hopper;
+
+constexpr int64_t kMapAlignment = 64;
+
+static Type getMapType(Builder &b) {
+  return LLVM::LLVMArrayType::get(b.getI8Type(), 128);
+}
+
+static void outline(gpu::LaunchOp launch, SymbolTable &symbols) {
+  (void)sinkOperationsIntoLaunchOp(launch, llvm::IsaPred<arith::ConstantOp>);
+
+  auto function = launch->getParentOfType<func::FuncOp>();
+  Emitter e(function);
+  auto module =
+      gpu::GPUModuleOp::create(e, (function.getName() + "_tiles").str());
+  module->remove();
+  symbols.insert(module, e.getInsertionPoint());
+
+  SmallVector<Value> operands;
+  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, module.getName(), operands);
+  module.getBody()->push_back(kernel);
+  symbols.getOp()->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
+                           e.getUnitAttr());
+  // With one block to a multiprocessor, setmaxnreg has the whole register file.
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  e.getI32IntegerAttr(1));
+  for (auto [n, operand] : llvm::enumerate(operands)) {
+    if (!operand.getDefiningOp<TensorMapOp>())
+      continue;
+    kernel.setArgAttr(n, LLVM::LLVMDialect::getByValAttrName(),
+                      TypeAttr::get(getMapType(e)));
+    kernel.setArgAttr(n, LLVM::LLVMDialect::getAlignAttrName(),
+                      e.getI64IntegerAttr(kMapAlignment));
+  }
+
+  e.setInsertionPoint(launch);
+  gpu::LaunchFuncOp::create(e, kernel, launch.getGridSizeOperandValues(),
+                            launch.getBlockSizeOperandValues(),
+                            launch.getDynamicSharedMemorySize(), operands);
+  launch.erase();
+}
+
+static void encode(TensorMapOp op) {
+  Emitter e(op);
+  Type pointer = LLVM::LLVMPointerType::get(e.getContext());
+  Type i64 = e.getI64Type();
+  auto toArray = [&](ArrayRef<Expr> values) -> Value {
+    Value array =
+        LLVM::AllocaOp::create(e, pointer, i64, e.i64(std::ssize(values)));
+    for (auto [n, value] : llvm::enumerate(values))
+      LLVM::StoreOp::create(
+          e, value.to(i64),
+          LLVM::GEPOp::create(e, pointer, i64, array,
+                              LLVM::GEPArg(static_cast<int32_t>(n))));
+    return array;
+  };
+
+  BufferView view(e, op.getBuffer());
+  Value map = LLVM::AllocaOp::create(e, pointer, getMapType(e), e.i64(1),
+                                     kMapAlignment);
+  callRuntime(e, "flashmsaRtEncodeTensorMap", e.getI32Type(),
+              {map, LLVM::IntToPtrOp::create(e, pointer, view.address.to(i64)),
+               e.i64(view.elementBytes), e.i64(std::ssize(view.sizes)),
+               toArray(view.sizes), toArray(view.strides),
+               e.i64(static_cast<int64_t>(op.getRows()))});
+  op.replaceAllUsesWith(map);
+  op.erase();
+}
+
+namespace {
+
+struct OutlineKernels : hopper::impl::HopperOutlineKernelsBase<OutlineKernels> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (auto function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      function.walk([&](gpu::LaunchOp launch) { outline(launch, symbols); });
+      function.walk(encode);
+    }
+  }
+};
+
+} // namespace

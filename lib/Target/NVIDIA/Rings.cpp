@@ -1,0 +1,180 @@
+//===- Rings.cpp - Rings as shared memory and mbarriers -------------------===//
+//
+// Each slot has two barriers. `filled` completes when the producer has arrived
+// and the tile's bytes have landed, and `freed` when each computing warp has
+// arrived. A position counts two laps of the ring, which gives their parity.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Lowering.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::hopper;
+using namespace mlir::flashmsa::tile;
+
+namespace {
+
+struct Slot {
+  Expr tile, control, lap;
+
+  Expr filled() const { return control; }
+  Expr freed() const { return control + 8; }
+  Expr note(size_t n) const { return control + (16 + 4 * n); }
+};
+
+} // namespace
+
+/// Returns the thread's next slot of `ring`, and moves on.
+static Slot takeSlot(Emitter &e, RingType type, ValueRange ring) {
+  int64_t slots = type.getSlots();
+  Expr position = e.make<LLVM::LoadOp>(e.getI32Type(), ring[2]);
+  Expr next = llvm::isPowerOf2_64(slots)
+                  ? urem(position + 1, 2 * slots)
+                  : select(eq(position, 2 * slots - 1), 0, position + 1);
+  LLVM::StoreOp::create(e, next, ring[2]);
+
+  Expr lap = llvm::isPowerOf2_64(slots)
+                 ? udiv(position, slots)
+                 : (position >= slots).to(e.getI32Type());
+  Expr index = llvm::isPowerOf2_64(slots) ? urem(position, slots)
+                                          : position - lap * slots;
+  int64_t bytes = type.getTile() ? getSharedBytes(getShape(type.getTile())) : 0;
+  return {e(ring[0]) + index * bytes, e(ring[1]) + index * kSlotControlBytes,
+          lap};
+}
+
+static void wait(Expr barrier, Expr parity) {
+  Emitter &e = barrier.getEmitter();
+  Value pointer = toPointer(barrier);
+  e.doWhile({}, [&](ArrayRef<Expr>) {
+    Expr done = e.make<NVVM::MBarrierTryWaitOp>(e.getI1Type(), pointer, parity,
+                                                /*ticks=*/Value());
+    return Emitter::Step{~done, {}};
+  });
+}
+
+static void arrive(Expr barrier) {
+  NVVM::MBarrierArriveOp::create(barrier.getEmitter(), Type(),
+                                 toPointer(barrier), /*count=*/Value());
+}
+
+/// Waits for a free slot, and has one lane write `notes` and call `publish`.
+static void fill(Emitter &e, RingType type, ValueRange ring,
+                 ArrayRef<ValueRange> notes, function_ref<void(Slot)> publish) {
+  Slot slot = takeSlot(e, type, ring);
+  // The wait for the lap before the first succeeds at once.
+  wait(slot.freed(), slot.lap ^ 1);
+  inOneLane(e, [&] {
+    for (auto [n, note] : llvm::enumerate(notes))
+      LLVM::StoreOp::create(e, e(note[0]).toUnsigned(e.getI32Type()),
+                            toPointer(slot.note(n)), n % 4 == 0 ? 16 : 4);
+    publish(slot);
+  });
+  // No lane may still be waiting on this lap when the next one completes.
+  syncWarp(e);
+}
+
+/// Waits for the next slot, and appends its notes to `results`.
+static Slot drain(Emitter &e, RingType type, ValueRange ring, TypeRange notes,
+                  Replacement &results) {
+  Slot slot = takeSlot(e, type, ring);
+  wait(slot.filled(), slot.lap);
+  for (auto [n, note] : llvm::enumerate(notes)) {
+    Expr word = e.make<LLVM::LoadOp>(e.getI32Type(), toPointer(slot.note(n)),
+                                     n % 4 == 0 ? 16 : 4);
+    results.push_back({note.isIndex() ? word.toUnsigned(note) : ne(word, 0)});
+  }
+  return slot;
+}
+
+static void release(Expr freed) {
+  inOneLane(freed.getEmitter(), [&] { arrive(freed); });
+}
+
+static Replacement lowerAlloc(Emitter &e, const Kernel &kernel, AllocOp op,
+                              Operands<AllocOp>) {
+  auto [tileOffset, controlOffset] = kernel.offsets.at(op);
+  Expr tiles = e(kernel.sharedBase) + tileOffset;
+  Expr control = e(kernel.sharedBase) + controlOffset;
+  auto ring = dyn_cast<RingType>(op.getType());
+  if (!ring)
+    return {{tiles, control}};
+
+  e.when(eq(emitThreadId(e), 0), [&] {
+    for (int64_t n : llvm::seq<int64_t>(ring.getSlots())) {
+      Slot slot{{}, control + n * kSlotControlBytes, {}};
+      NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()), e.i32(1),
+                                   Value());
+      NVVM::MBarrierInitOp::create(e, toPointer(slot.freed()),
+                                   e.i32(kernel.warps), Value());
+    }
+  });
+  // Before any branch, where LLVM turns it into a register.
+  e.setInsertionPointToStart(op->getBlock());
+  Value position = LLVM::AllocaOp::create(
+      e, LLVM::LLVMPointerType::get(e.getContext()), e.getI32Type(), e.i32(1));
+  LLVM::StoreOp::create(e, e.i32(0), position);
+  return {{tiles, control, position}};
+}
+
+static Replacement lowerPush(Emitter &e, const Kernel &kernel, PushOp op,
+                             Operands<PushOp> operands) {
+  RingType ring = op.getRing().getType();
+  Shape shape = getShape(ring.getTile());
+  fill(e, ring, operands.getRing(), operands.getNotes(), [&](Slot slot) {
+    Value filled = toPointer(slot.filled());
+    NVVM::MBarrierArriveExpectTxOp::create(
+        e, Type(), filled, e.i32(getSharedBytes(shape)),
+        NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
+    emitTileLoad(e, kernel, op.getBuffer(), operands.getIndices(), shape,
+                 slot.tile, filled);
+  });
+  return {};
+}
+
+static Replacement lowerSend(Emitter &e, const Kernel &, SendOp op,
+                             Operands<SendOp> operands) {
+  fill(e, op.getRing().getType(), operands.getRing(), operands.getNotes(),
+       [](Slot slot) { arrive(slot.filled()); });
+  return {};
+}
+
+static Replacement lowerAcquire(Emitter &e, const Kernel &, AcquireOp op,
+                                Operands<AcquireOp> operands) {
+  Replacement results(1);
+  Slot slot = drain(e, op.getRing().getType(), operands.getRing(),
+                    op.getNotes().getTypes(), results);
+  results[0] = {slot.tile, slot.freed()};
+  return results;
+}
+
+static Replacement lowerReceive(Emitter &e, const Kernel &, ReceiveOp op,
+                                Operands<ReceiveOp> operands) {
+  Replacement results;
+  Slot slot = drain(e, op.getRing().getType(), operands.getRing(),
+                    op.getNotes().getTypes(), results);
+  syncWarp(e);
+  release(slot.freed());
+  return results;
+}
+
+static Replacement lowerRelease(Emitter &e, const Kernel &, ReleaseOp,
+                                Operands<ReleaseOp> operands) {
+  release(e(operands.getTile()[1]));
+  return {};
+}
+
+template <typename Op>
+static bool notesFit(Op op) {
+  return op.getNotes().size() <= kMaxNotes;
+}
+
+void hopper::populateRingPatterns(KernelPatterns &patterns) {
+  patterns.add<AllocOp>(lowerAlloc);
+  patterns.add<PushOp>(lowerPush, notesFit);
+  patterns.add<SendOp>(lowerSend, notesFit);
+  patterns.add<AcquireOp>(lowerAcquire, notesFit);
+  patterns.add<ReceiveOp>(lowerReceive, notesFit);
+  patterns.add<ReleaseOp>(lowerRelease);
+}

@@ -1,0 +1,185 @@
+//===- Schedule.cpp - Tile shapes, layouts and buffers for sm_90a ---------===//
+
+#include "Hardware.h"
+
+#include "flashmsa/Target/NVIDIA/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+#include <numeric>
+
+namespace mlir::flashmsa::hopper {
+#define GEN_PASS_DEF_HOPPERSCHEDULE
+#include "flashmsa/Target/NVIDIA/Passes.h.inc"
+} // namespace mlir::flashmsa::hopper
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::hopper;
+using tile::Footprint;
+using tile::Shape;
+
+/// Registers to leave for addresses, row statistics and temporaries.
+constexpr int64_t kSpareRegisters = 32;
+/// Shared memory to leave for barriers and notes.
+constexpr int64_t kSpareBytes = 2048;
+
+namespace {
+
+struct Buffers {
+  int64_t heldSlots, slots, stagingColumns;
+};
+
+/// What every shape must leave room for.
+constexpr Buffers kLeastBuffers{1, 2, kSlabColumns};
+
+} // namespace
+
+static bool fitsShared(const Footprint &f, Shape shape, Buffers buffers) {
+  int64_t bytes =
+      kSpareBytes + getSharedBytes({shape.rows, std::min(buffers.stagingColumns,
+                                                         f.accumulated)});
+  for (int64_t columns : f.held)
+    bytes += buffers.heldSlots * getSharedBytes({shape.rows, columns});
+  for (int64_t columns : f.streamed)
+    bytes += buffers.slots * getSharedBytes({shape.columns, columns});
+  return bytes <= kSharedBytes;
+}
+
+/// A thread holds half a register for each f32 column, and a quarter for each
+/// 16-bit one. An overlapped step has its own tile and the previous step's.
+static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
+  int64_t registers = kSpareRegisters + f.accumulated / 2 + shape.columns / 2 +
+                      shape.columns / 4;
+  if (withHeld)
+    registers += std::reduce(f.held.begin(), f.held.end()) / 4;
+  return registers <= getRegisters(shape.rows / kGroupRows).consumer;
+}
+
+Shape hopper::chooseShape(const Footprint &footprint) {
+  // Small dots leave the tensor cores idle unless a third warpgroup feeds them,
+  // but it leaves no registers for a user's code.
+  constexpr Shape kTall{192, 128};
+  if (!footprint.runsScalarCode && fitsRegisters(footprint, kTall, false) &&
+      fitsShared(footprint, kTall, kLeastBuffers))
+    return kTall;
+  for (Shape shape : {Shape{128, 128}, Shape{128, 96}})
+    if (fitsRegisters(footprint, shape, false) &&
+        fitsShared(footprint, shape, kLeastBuffers))
+      return shape;
+  return {128, 64};
+}
+
+static Footprint measure(tile::KernelOp kernel, tile::StreamOp stream) {
+  Footprint footprint;
+  kernel.walk([&](tile::LoadOp load) {
+    (stream->isAncestor(load) ? footprint.streamed : footprint.held)
+        .push_back(load.getType().getDimSize(1));
+  });
+  stream.walk([&](tile::DotOp dot) {
+    if (dot.getAccumulator())
+      footprint.accumulated += dot.getType().getDimSize(1);
+  });
+  stream.walk([&](tile::MapOp map) {
+    footprint.runsScalarCode |= map.getType().getDimSize(1) > 1;
+  });
+  return footprint;
+}
+
+static LogicalResult checkSupported(tile::StreamOp stream, Shape shape) {
+  if (shape.rows % kGroupRows != 0 ||
+      shape.rows > kMaxConsumerGroups * kGroupRows ||
+      shape.columns % kDepth != 0 || shape.columns >= 256)
+    return stream.emitError()
+           << "sm_90a cannot run tiles of " << shape.rows << " by "
+           << shape.columns << "; use 64, 128 or 192 rows, and a multiple of "
+           << "16 columns up to 240";
+  WalkResult walked = stream.walk([](tile::DotOp dot) -> WalkResult {
+    auto lhs = dyn_cast<RankedTensorType>(dot.getLhs().getType());
+    if (lhs && isa<Float16Type, BFloat16Type>(lhs.getElementType()))
+      return success();
+    return dot.emitError("sm_90a schedules dots of f16 or bf16 tiles that are "
+                         "not yet in shared memory");
+  });
+  return failure(walked.wasInterrupted());
+}
+
+static void assignLayout(tile::KernelOp kernel, int64_t warps) {
+  auto layout = tile::LayoutAttr::get(
+      kernel.getContext(), /*rows=*/{{8, 4}, {2}, {warps, tile::kWarpSize}},
+      /*columns=*/{{2}, {4, 1}});
+  auto assign = [&](Value value) {
+    // A dot's right operand never enters registers.
+    auto tensor = dyn_cast<RankedTensorType>(value.getType());
+    if (tensor && (value.use_empty() ||
+                   !llvm::all_of(value.getUses(), tile::isRightOperand)))
+      value.setType(tensor.cloneWithEncoding(layout));
+  };
+  kernel.walk([&](Block *block) {
+    llvm::for_each(block->getArguments(), assign);
+    for (Operation &op : *block)
+      llvm::for_each(op.getResults(), assign);
+  });
+  kernel.walk([](arith::ConstantOp constant) {
+    if (auto elements = dyn_cast<DenseElementsAttr>(constant.getValue()))
+      constant.setValueAttr(
+          elements.reshape(cast<ShapedType>(constant.getType())));
+  });
+}
+
+namespace {
+
+struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
+  using Base::Base;
+
+  static int64_t orElse(int option, int64_t choice) {
+    return option < 0 ? choice : option;
+  }
+
+  LogicalResult schedule(tile::StreamOp stream) {
+    auto kernel = stream->getParentOfType<tile::KernelOp>();
+    Shape shape{static_cast<int64_t>(stream.getHeight()),
+                static_cast<int64_t>(stream.getWidth())};
+    if (failed(checkSupported(stream, shape)))
+      return failure();
+    Footprint footprint = measure(kernel, stream);
+    bool inRegisters = orElse(holdInRegisters, false);
+
+    Buffers buffers{orElse(heldSlots, kLeastBuffers.heldSlots),
+                    orElse(slots, kLeastBuffers.slots),
+                    kLeastBuffers.stagingColumns};
+    if (!buffers.heldSlots || !buffers.slots ||
+        !fitsShared(footprint, shape, buffers))
+      return stream.emitError(
+          "this schedule's buffers are empty, or do not fit "
+          "sm_90a's shared memory; change the tile's shape "
+          "or the numbers of slots");
+    auto grow = [&](int64_t Buffers::*size, int64_t wish) {
+      Buffers larger = buffers;
+      larger.*size = wish;
+      if (fitsShared(footprint, shape, larger))
+        buffers = larger;
+    };
+    grow(&Buffers::heldSlots, orElse(heldSlots, inRegisters ? 1 : 2));
+    grow(&Buffers::stagingColumns, footprint.accumulated);
+    grow(&Buffers::slots, orElse(slots, 3));
+
+    int64_t groups = shape.rows / kGroupRows;
+    assignLayout(kernel, groups * kGroupWarps);
+    kernel.setScheduleAttr(tile::ScheduleAttr::get(
+        &getContext(), groups * kGroupWarps, buffers.heldSlots, buffers.slots,
+        inRegisters, buffers.stagingColumns, orElse(overlap, true),
+        groups > 1 && orElse(turns, true), orElse(cacheMib, 24)));
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (getOperation()
+            ->walk(
+                [&](tile::StreamOp op) -> WalkResult { return schedule(op); })
+            .wasInterrupted())
+      signalPassFailure();
+  }
+};
+
+} // namespace
