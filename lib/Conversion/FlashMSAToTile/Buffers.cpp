@@ -21,6 +21,21 @@ Value flashmsa::toBuffer(Emitter &e, Value tensor) {
                                            tensor, /*read_only=*/true);
 }
 
+/// Makes the `n`th `wrt` operand of `op` a buffer, in the score region too.
+static void bufferizeWrt(AttentionOpInterface op, unsigned n, Value buffer) {
+  op->setOperand(op.getWrt().getBeginOperandIndex() + n, buffer);
+  BlockArgument table = op.getWrtArguments()[n];
+  table.setType(buffer.getType());
+  for (Operation *user : llvm::to_vector(table.getUsers())) {
+    Emitter e(user);
+    auto extract = dyn_cast<tensor::ExtractOp>(user);
+    user->getResult(0).replaceAllUsesWith(
+        extract ? e.make<memref::LoadOp>(table, extract.getIndices())
+                : e(table));
+    user->erase();
+  }
+}
+
 Value flashmsa::allocateResult(Emitter &e, RankedTensorType type,
                                ArrayRef<Expr> sizes) {
   SmallVector<Value> dynamicSizes;
@@ -37,13 +52,20 @@ Value flashmsa::toTensor(Emitter &e, RankedTensorType type, Value buffer) {
                                            /*writable=*/true);
 }
 
-LogicalResult flashmsa::bufferizeTables(AttentionOp op) {
+LogicalResult flashmsa::bufferizeTables(AttentionOpInterface op) {
   Emitter outside(op);
   DenseMap<Value, Value> buffers;
   auto getBuffer = [&](Value tensor) {
     Value &buffer = buffers[tensor];
     return buffer ? buffer : buffer = toBuffer(outside, tensor);
   };
+
+  for (auto [n, table] : llvm::enumerate(op.getWrtArguments()))
+    if (isa<TensorType>(table.getType()) &&
+        llvm::all_of(
+            table.getUsers(),
+            llvm::IsaPred<tensor::ExtractOp, bufferization::ToBufferOp>))
+      bufferizeWrt(op, n, getBuffer(op.getWrt()[n]));
 
   WalkResult walked = op->walk([&](Operation *inner) -> WalkResult {
     if (inner == op || isa<YieldOp>(inner))

@@ -20,7 +20,7 @@ Value toTensor(Emitter &e, RankedTensorType type, Value buffer);
 
 /// Makes the regions of `op` read buffers where they read tensors. Fails, with
 /// an error, if they still hold a named mask or another use of a tensor.
-LogicalResult bufferizeTables(AttentionOp op);
+LogicalResult bufferizeTables(AttentionOpInterface op);
 
 } // namespace mlir::flashmsa
 

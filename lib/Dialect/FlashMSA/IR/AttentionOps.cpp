@@ -1,4 +1,4 @@
-//===- AttentionOps.cpp - Syntax and verification of attention and merge --===//
+//===- AttentionOps.cpp - Syntax and regions of attention and merge -------===//
 //
 // The numbers in comments are those of the constraints in AttentionOps.td.
 //
@@ -11,75 +11,22 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-namespace {
+using Operand = OpAsmParser::UnresolvedOperand;
 
-/// An operand or result, with the name that errors give it.
-struct Named {
-  std::string name;
-  RankedTensorType type;
-
-  Named(const Twine &name, Value value)
-      : name(name.str()), type(cast<RankedTensorType>(value.getType())) {}
-};
-
-} // namespace
-
-StringRef flashmsa::getAxisName(Axis axis) {
-  static constexpr std::array kNames = {"batch size", "head count", "length",
-                                        "dim"};
-  return kNames[axis];
-}
-
-static LogicalResult verifyData(Operation *op, const Named &data) {
-  if (data.type.getRank() != 4)
-    return op->emitOpError()
-           << data.name << " has rank " << data.type.getRank()
-           << "; give it the shape [batch, heads, length, dim]";
-  if (!isa<Float16Type, BFloat16Type, Float32Type>(data.type.getElementType()))
-    return op->emitOpError()
-           << data.name << " has element type " << data.type.getElementType()
-           << "; use f16, bf16 or f32";
-  return success();
-}
-
-static LogicalResult verifyLse(Operation *op, const Named &lse) {
-  if (lse.type.getRank() == 3 && lse.type.getElementType().isF32())
-    return success();
-  return op->emitOpError() << lse.name << " has type " << lse.type
-                           << "; make it [batch, heads, length] of f32";
-}
-
-/// Checks that all `values` whose size along `axis` is static agree on it.
-static LogicalResult verifySameSize(Operation *op, Axis axis,
-                                    ArrayRef<Named> values) {
-  const Named *first = nullptr;
-  for (const Named &value : values) {
-    if (value.type.isDynamicDim(axis))
-      continue;
-    if (!first)
-      first = &value;
-    if (first->type.getDimSize(axis) != value.type.getDimSize(axis))
-      return op->emitOpError()
-             << value.name << " has " << getAxisName(axis) << " "
-             << value.type.getDimSize(axis) << " but " << first->name << " has "
-             << first->type.getDimSize(axis) << "; make them equal";
-  }
-  return success();
-}
-
-/// Parses `: (operand types) -> (output type, lse type)`.
-static ParseResult
-parseTypes(OpAsmParser &parser, OperationState &state,
-           ArrayRef<OpAsmParser::UnresolvedOperand> operands) {
+/// Parses `: (operand types) -> (result types)`, with as many results as
+/// `expected` describes.
+static ParseResult parseTypes(
+    OpAsmParser &parser, OperationState &state, ArrayRef<Operand> operands,
+    size_t results = 2,
+    StringRef expected = "two result types: the output and its log-sum-exp") {
   FunctionType type;
   if (parser.parseOptionalAttrDict(state.attributes))
     return failure();
   SMLoc loc = parser.getCurrentLocation();
   if (parser.parseColonType(type))
     return failure();
-  if (type.getNumResults() != 2)
-    return parser.emitError(loc, "expected two result types: the output and "
-                                 "its log-sum-exp");
+  if (type.getNumResults() != results)
+    return parser.emitError(loc, "expected ") << expected;
   state.addTypes(type.getResults());
   return parser.resolveOperands(operands, type.getInputs(), loc,
                                 state.operands);
@@ -87,13 +34,30 @@ parseTypes(OpAsmParser &parser, OperationState &state,
 
 static void printTypes(OpAsmPrinter &printer, Operation *op,
                        ValueRange operands) {
-  printer.printOptionalAttrDict(op->getAttrs());
+  printer.printOptionalAttrDict(op->getDiscardableAttrDictionary().getValue());
   printer << " : ";
   printer.printFunctionalType(operands.getTypes(), op->getResultTypes());
 }
 
+/// Parses `keyword(...)`, if it is there.
+static ParseResult parseClause(OpAsmParser &parser, StringRef keyword,
+                               function_ref<ParseResult()> parseBody) {
+  return failure(succeeded(parser.parseOptionalKeyword(keyword)) &&
+                 (parser.parseLParen() || parseBody() || parser.parseRParen()));
+}
+
+static ParseResult parseScale(OpAsmParser &parser,
+                              SmallVectorImpl<Value> &scale) {
+  return parseClause(parser, "scale", [&] {
+    Operand operand;
+    return failure(parser.parseOperand(operand) ||
+                   parser.resolveOperand(
+                       operand, parser.getBuilder().getF32Type(), scale));
+  });
+}
+
 //===----------------------------------------------------------------------===//
-// AttentionOp
+// Regions
 //===----------------------------------------------------------------------===//
 
 namespace {
@@ -104,21 +68,33 @@ struct RegionSignature {
   StringRef spelling;
   SmallVector<Type> arguments;
   Type result;
+  /// How many of the last arguments text may leave out.
+  size_t optional = 0;
 };
 
 } // namespace
 
-static std::array<RegionSignature, 2> getSignatures(MLIRContext *context) {
+static std::array<RegionSignature, 2> getSignatures(MLIRContext *context,
+                                                    ValueRange wrt) {
   Builder b(context);
-  Type index = b.getIndexType();
-  return {{{"mask",
-            "mask(%b, %h, %i, %j)",
-            {index, index, index, index},
-            b.getI1Type()},
-           {"score",
-            "score(%s, %b, %h, %i, %j)",
-            {b.getF32Type(), index, index, index, index},
-            b.getF32Type()}}};
+  Type index = b.getIndexType(), f32 = b.getF32Type();
+  RegionSignature mask{"mask",
+                       "mask(%b, %h, %i, %j)",
+                       {index, index, index, index},
+                       b.getI1Type()};
+  RegionSignature score{
+      "score",
+      wrt.empty() ? "score(%s, %b, %h, %i, %j)"
+                  : "score(%s, %b, %h, %i, %j, and one for each of 'wrt')",
+      {f32, index, index, index, index},
+      f32,
+      wrt.size()};
+  llvm::append_range(score.arguments, wrt.getTypes());
+  return {mask, score};
+}
+
+static auto getSignatures(AttentionOpInterface op) {
+  return getSignatures(op.getContext(), op.getWrt());
 }
 
 static ParseResult parseRegion(OpAsmParser &parser, Region &region,
@@ -129,7 +105,8 @@ static ParseResult parseRegion(OpAsmParser &parser, Region &region,
   SmallVector<OpAsmParser::Argument> arguments;
   if (parser.parseArgumentList(arguments, OpAsmParser::Delimiter::Paren))
     return failure();
-  if (arguments.size() != signature.arguments.size())
+  if (arguments.size() != signature.arguments.size() &&
+      arguments.size() + signature.optional != signature.arguments.size())
     return parser.emitError(loc) << "got " << arguments.size()
                                  << " arguments; write " << signature.spelling;
   for (auto [argument, type] : llvm::zip(arguments, signature.arguments))
@@ -137,116 +114,52 @@ static ParseResult parseRegion(OpAsmParser &parser, Region &region,
   return parser.parseRegion(region, arguments);
 }
 
-ParseResult AttentionOp::parse(OpAsmParser &parser, OperationState &state) {
-  SmallVector<OpAsmParser::UnresolvedOperand> operands;
-  if (parser.parseOperandList(operands, 3))
-    return failure();
+/// Makes `score` use a new argument of its own in place of each of `wrt`.
+static ParseResult bindWrt(OpAsmParser &parser, Region &score, ValueRange wrt) {
+  for (auto [n, value] : llvm::enumerate(wrt)) {
+    Value argument = score.addArgument(value.getType(), value.getLoc());
+    score.walk([&](Operation *op) { op->replaceUsesOfWith(value, argument); });
+    if (argument.use_empty())
+      return parser.emitError(parser.getNameLoc())
+             << "has a score region that does not use 'wrt' operand " << n
+             << "; list each value once, and as the region names it";
+  }
+  return success();
+}
 
-  OpAsmParser::UnresolvedOperand scale;
-  bool hasScale = succeeded(parser.parseOptionalKeyword("scale"));
-  if (hasScale && (parser.parseLParen() || parser.parseOperand(scale) ||
-                   parser.parseRParen()))
+static ParseResult parseRegions(OpAsmParser &parser, OperationState &state,
+                                ValueRange wrt) {
+  auto [maskSignature, scoreSignature] =
+      getSignatures(parser.getContext(), wrt);
+  Region &mask = *state.addRegion(), &score = *state.addRegion();
+  if (parseRegion(parser, mask, maskSignature) ||
+      parseRegion(parser, score, scoreSignature))
     return failure();
-
-  for (const RegionSignature &signature : getSignatures(parser.getContext()))
-    if (parseRegion(parser, *state.addRegion(), signature))
-      return failure();
   if (succeeded(parser.parseOptionalKeyword("mask")))
     return parser.emitError(parser.getCurrentLocation(),
                             "write one mask region, before the score region");
-
-  if (parseTypes(parser, state, operands))
-    return failure();
-  return failure(hasScale &&
-                 parser.resolveOperand(scale, parser.getBuilder().getF32Type(),
-                                       state.operands));
+  if (score.empty() ||
+      score.getNumArguments() == scoreSignature.arguments.size())
+    return success();
+  return bindWrt(parser, score, wrt);
 }
 
-void AttentionOp::print(OpAsmPrinter &printer) {
-  ValueRange data = getOperands().take_front(3);
-  printer << ' ' << data;
-  if (getScale())
-    printer << " scale(" << getScale() << ')';
+static void printRegions(OpAsmPrinter &printer, AttentionOpInterface op) {
   for (auto [region, signature] :
-       llvm::zip((*this)->getRegions(), getSignatures(getContext()))) {
+       llvm::zip(op->getRegions(), getSignatures(op))) {
     if (region.empty())
       continue;
     printer << ' ' << signature.keyword << '('
             << ValueRange(region.getArguments()) << ") ";
     printer.printRegion(region, /*printEntryBlockArgs=*/false);
   }
-  printTypes(printer, *this, data);
 }
 
-void AttentionOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
-  setName(getOutput(), "out");
-  setName(getLse(), "lse");
-}
-
-void AttentionOp::getAsmBlockArgumentNames(Region &region,
-                                           OpAsmSetValueNameFn setName) {
-  static constexpr std::array kNames = {"j", "i", "h", "b", "s"};
-  for (auto [argument, name] :
-       llvm::zip(llvm::reverse(region.getArguments()), kNames))
-    setName(argument, name);
-}
-
-LogicalResult AttentionOp::verify() {
-  Named q("the query", getQuery()), k("the key", getKey()),
-      v("the value", getValue()), out("the output", getOutput()),
-      lse("the log-sum-exp", getLse());
-
-  // (1), (7), (8): ranks and element types.
-  for (const Named &data : {q, k, v, out})
-    if (failed(verifyData(*this, data)))
-      return failure();
-  if (failed(verifyLse(*this, lse)))
-    return failure();
-  Type element = q.type.getElementType();
-  for (const Named &data : {k, v})
-    if (data.type.getElementType() != element)
-      return emitOpError() << data.name << " has element type "
-                           << data.type.getElementType()
-                           << " but the query has " << element
-                           << "; convert one of them";
-  if (Type type = out.type.getElementType(); type != element && !type.isF32())
-    return emitOpError() << "the output has element type " << type << "; use "
-                         << element << ", as the query does, or f32";
-
-  // (2), (3), (5), (7), (8): sizes that must agree.
-  if (failed(verifySameSize(*this, kBatch, {q, k, v, out, lse})) ||
-      failed(verifySameSize(*this, kHeads, {k, v})) ||
-      failed(verifySameSize(*this, kLength, {k, v})) ||
-      failed(verifySameSize(*this, kDim, {q, k})) ||
-      failed(verifySameSize(*this, kHeads, {q, out, lse})) ||
-      failed(verifySameSize(*this, kLength, {q, out, lse})) ||
-      failed(verifySameSize(*this, kDim, {v, out})))
-    return failure();
-
-  // (4)
-  int64_t qHeads = q.type.getDimSize(kHeads);
-  for (const Named &data : {k, v}) {
-    int64_t kvHeads = data.type.getDimSize(kHeads);
-    if (qHeads > 0 && ShapedType::isStatic(kvHeads) &&
-        (kvHeads == 0 || qHeads % kvHeads != 0))
-      return emitOpError() << "the query has " << qHeads << " heads and "
-                           << data.name << " has " << kvHeads
-                           << "; make the first a whole multiple of the second";
-  }
-
-  // (5), (6): limits.
-  for (const Named &data : {q, k, v}) {
-    int64_t dim = data.type.getDimSize(kDim);
-    if (dim == 0 || dim > kMaxHeadDim)
-      return emitOpError() << data.name << " has dim " << dim
-                           << "; use a dim from 1 to " << kMaxHeadDim;
-    for (Axis axis : {kBatch, kHeads, kLength})
-      if (data.type.getDimSize(axis) > kMaxExtent)
-        return emitOpError()
-               << data.name << " has " << getAxisName(axis) << " "
-               << data.type.getDimSize(axis) << "; the limit is " << kMaxExtent;
-  }
-  return success();
+static void nameArguments(Region &region, OpAsmSetValueNameFn setName) {
+  static constexpr std::array kNames = {"s", "b", "h", "i", "j"};
+  bool isMask = region.getRegionNumber() == 0;
+  for (auto [n, argument] : llvm::enumerate(region.getArguments()))
+    setName(argument, n + isMask < kNames.size() ? kNames[n + isMask] : "wrt");
 }
 
 /// Whether `op` itself, leaving aside the ops in its regions, may write.
@@ -256,17 +169,17 @@ static bool mayWrite(Operation *op) {
   return !op->hasTrait<OpTrait::HasRecursiveMemoryEffects>();
 }
 
-LogicalResult AttentionOp::verifyRegions() {
+static LogicalResult verifyMaskAndScore(AttentionOpInterface attention) {
   for (auto [region, signature] :
-       llvm::zip((*this)->getRegions(), getSignatures(getContext()))) {
+       llvm::zip(attention->getRegions(), getSignatures(attention))) {
     if (region.empty())
       continue;
 
-    // (9)
+    // (9), (14)
     if (!llvm::equal(region.getArgumentTypes(), signature.arguments))
-      return emitOpError() << "has the wrong arguments in its "
-                           << signature.keyword << " region; write "
-                           << signature.spelling;
+      return attention.emitOpError()
+             << "has the wrong arguments in its " << signature.keyword
+             << " region; write " << signature.spelling;
     Operation &last = region.front().back();
     auto yield = dyn_cast<YieldOp>(last);
     if (!yield || yield.getValue().getType() != signature.result)
@@ -291,11 +204,124 @@ LogicalResult AttentionOp::verifyRegions() {
 }
 
 //===----------------------------------------------------------------------===//
+// AttentionOp
+//===----------------------------------------------------------------------===//
+
+ParseResult AttentionOp::parse(OpAsmParser &parser, OperationState &state) {
+  SmallVector<Operand> data;
+  SmallVector<Value> scale;
+  if (parser.parseOperandList(data, 3) || parseScale(parser, scale) ||
+      parseRegions(parser, state, {}) || parseTypes(parser, state, data))
+    return failure();
+  state.addOperands(scale);
+  return success();
+}
+
+void AttentionOp::print(OpAsmPrinter &printer) {
+  ValueRange data = getOperands().take_front(3);
+  printer << ' ' << data;
+  if (getScale())
+    printer << " scale(" << getScale() << ')';
+  printRegions(printer, *this);
+  printTypes(printer, *this, data);
+}
+
+void AttentionOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
+  setName(getOutput(), "out");
+  setName(getLse(), "lse");
+}
+
+void AttentionOp::getAsmBlockArgumentNames(Region &region,
+                                           OpAsmSetValueNameFn setName) {
+  nameArguments(region, setName);
+}
+
+LogicalResult AttentionOp::verifyRegions() { return verifyMaskAndScore(*this); }
+
+//===----------------------------------------------------------------------===//
+// AttentionBackwardOp
+//===----------------------------------------------------------------------===//
+
+/// Parses `keyword(%a, %b : type, type)`, if it is there. It has `count`
+/// operands, or any number.
+static ParseResult parseTypedClause(OpAsmParser &parser, StringRef keyword,
+                                    SmallVectorImpl<Value> &values,
+                                    int count = -1) {
+  return parseClause(parser, keyword, [&] {
+    SMLoc loc = parser.getCurrentLocation();
+    SmallVector<Operand> operands;
+    SmallVector<Type> types;
+    return failure(parser.parseOperandList(operands, count) ||
+                   parser.parseColonTypeList(types) ||
+                   parser.resolveOperands(operands, types, loc, values));
+  });
+}
+
+ParseResult AttentionBackwardOp::parse(OpAsmParser &parser,
+                                       OperationState &state) {
+  SmallVector<Operand> data;
+  SmallVector<Value> lseGrad, scale, wrt;
+  if (parser.parseOperandList(data, 6) ||
+      parseTypedClause(parser, "dlse", lseGrad, 1) ||
+      parseScale(parser, scale) || parseTypedClause(parser, "wrt", wrt))
+    return failure();
+  auto &properties = state.getOrAddProperties<Properties>();
+  if (succeeded(parser.parseOptionalKeyword("deterministic")))
+    properties.deterministic = parser.getBuilder().getUnitAttr();
+  if (parseRegions(parser, state, wrt) ||
+      parseTypes(parser, state, data, 3 + wrt.size(),
+                 "a result type for the gradient of the query, the key, the "
+                 "value and each 'wrt' operand"))
+    return failure();
+
+  properties.operandSegmentSizes.fill(1);
+  size_t segment = data.size();
+  for (ValueRange values : {lseGrad, scale, wrt}) {
+    state.addOperands(values);
+    properties.operandSegmentSizes[segment++] =
+        static_cast<int32_t>(values.size());
+  }
+  return success();
+}
+
+void AttentionBackwardOp::print(OpAsmPrinter &printer) {
+  ValueRange data = getOperands().take_front(6);
+  printer << ' ' << data;
+  if (Value lseGrad = getLseGrad())
+    printer << " dlse(" << lseGrad << " : " << lseGrad.getType() << ')';
+  if (getScale())
+    printer << " scale(" << getScale() << ')';
+  if (!getWrt().empty())
+    printer << " wrt(" << getWrt() << " : " << getWrt().getTypes() << ')';
+  if (getDeterministic())
+    printer << " deterministic";
+  printRegions(printer, *this);
+  printTypes(printer, *this, data);
+}
+
+void AttentionBackwardOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
+  setName(getQueryGrad(), "dq");
+  setName(getKeyGrad(), "dk");
+  setName(getValueGrad(), "dv");
+  for (Value gradient : getWrtGrads())
+    setName(gradient, "dwrt");
+}
+
+void AttentionBackwardOp::getAsmBlockArgumentNames(
+    Region &region, OpAsmSetValueNameFn setName) {
+  nameArguments(region, setName);
+}
+
+LogicalResult AttentionBackwardOp::verifyRegions() {
+  return verifyMaskAndScore(*this);
+}
+
+//===----------------------------------------------------------------------===//
 // MergeOp
 //===----------------------------------------------------------------------===//
 
 ParseResult MergeOp::parse(OpAsmParser &parser, OperationState &state) {
-  SmallVector<OpAsmParser::UnresolvedOperand> outputs, lses;
+  SmallVector<Operand> outputs, lses;
   if (parser.parseKeyword("outputs") ||
       parser.parseOperandList(outputs, OpAsmParser::Delimiter::Paren) ||
       parser.parseKeyword("lses") ||
@@ -317,28 +343,4 @@ void MergeOp::print(OpAsmPrinter &printer) {
 void MergeOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   setName(getOutput(), "out");
   setName(getLse(), "lse");
-}
-
-LogicalResult MergeOp::verify() {
-  // (1)
-  if (getNumOperands() == 0 || getNumOperands() % 2 != 0)
-    return emitOpError("needs at least one output, and a log-sum-exp for each");
-
-  SmallVector<Named> outputs, lses;
-  for (auto [n, output, lse] : llvm::enumerate(getOutputs(), getLses())) {
-    outputs.emplace_back("part " + Twine(n), output);
-    lses.emplace_back("the log-sum-exp of part " + Twine(n), lse);
-  }
-  outputs.emplace_back("the output", getOutput());
-  lses.emplace_back("the log-sum-exp", getLse());
-
-  // (2), (3)
-  for (auto [output, lse] : llvm::zip(outputs, lses))
-    if (failed(verifyData(*this, output)) || failed(verifyLse(*this, lse)))
-      return failure();
-  auto all = llvm::to_vector(llvm::concat<Named>(outputs, lses));
-  for (Axis axis : {kBatch, kHeads, kLength})
-    if (failed(verifySameSize(*this, axis, all)))
-      return failure();
-  return verifySameSize(*this, kDim, outputs);
 }

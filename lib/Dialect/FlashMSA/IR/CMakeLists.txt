@@ -1,4 +1,5 @@
 flashmsa_library(FlashMSADialect
   AttentionOps.cpp
+  AttentionTypes.cpp
   FlashMSADialect.cpp
   MaskOps.cpp)

@@ -10,6 +10,7 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
+#include "flashmsa/Dialect/FlashMSA/IR/AttentionInterface.cpp.inc"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSADialect.cpp.inc"
 
 #define GET_OP_CLASSES

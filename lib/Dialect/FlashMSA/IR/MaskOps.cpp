@@ -45,7 +45,7 @@ LogicalResult flashmsa::detail::verifyNamedMask(Operation *op,
                                                 ArrayRef<MaskParameter> list,
                                                 ArrayRef<int64_t> statics,
                                                 ValueRange dynamics) {
-  if (!op->getParentOfType<AttentionOp>())
+  if (!op->getParentOfType<AttentionOpInterface>())
     return op->emitOpError("takes its lengths from a 'flashmsa.attention'; "
                            "move it into that op's mask or score region");
   if (statics.size() != list.size() ||

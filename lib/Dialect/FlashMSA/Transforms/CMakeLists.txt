@@ -1,5 +1,7 @@
 flashmsa_library(FlashMSATransforms
   CheckSizes.cpp
+  Derivatives.cpp
+  Differentiate.cpp
   ExpandMasks.cpp
   GuardRegions.cpp
   ToArith.cpp

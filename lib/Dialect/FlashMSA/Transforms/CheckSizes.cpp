@@ -33,12 +33,10 @@ public:
     require(condition, op->getName().getStringRef() + ": " + message);
   }
 
-  /// Checks that `others` have the size of `first` along `axis`. The dynamic
-  /// sizes of results follow from the operands.
+  /// Checks that `others` have the size of `first` along `axis`.
   void sameSize(Axis axis, const Named &first, ArrayRef<Named> others) {
     for (const Named &other : others) {
-      if (other.value.getDefiningOp() == op &&
-          cast<ShapedType>(other.value.getType()).isDynamicDim(axis))
+      if (isInferred(other.value, axis))
         continue;
       check(eq(dim(other.value, axis), dim(first.value, axis)),
             other.name + " and " + first.name + " differ in " +
@@ -46,13 +44,28 @@ public:
     }
   }
 
+  /// Checks that `gradient`, if there is one, has the shape of `value`.
+  void sameShape(const Named &value, Value gradient) {
+    auto type = gradient ? cast<ShapedType>(gradient.getType()) : nullptr;
+    for (int64_t axis : llvm::seq(type ? type.getRank() : 0))
+      if (!isInferred(gradient, axis))
+        check(eq(dim(gradient, axis), dim(value.value, axis)),
+              value.name + " and its gradient differ in shape");
+  }
+
 private:
+  /// The dynamic sizes of results follow from the operands.
+  bool isInferred(Value value, int64_t axis) const {
+    return value.getDefiningOp() == op &&
+           cast<ShapedType>(value.getType()).isDynamicDim(axis);
+  }
+
   Operation *op;
 };
 
 } // namespace
 
-void checkSizes(AttentionOp op) {
+void checkSizes(AttentionOpInterface op) {
   Checker e(op);
   Named q{"the query", op.getQuery()}, k{"the key", op.getKey()},
       v{"the value", op.getValue()}, out{"the output", op.getOutput()},
@@ -81,6 +94,18 @@ void checkSizes(AttentionOp op) {
       e.check(e.dim(data.value, axis) <= kMaxExtent,
               data.name + "'s " + getAxisName(axis) + " is above " +
                   Twine(kMaxExtent));
+  }
+
+  // (11), (12), (13), (15)
+  if (auto backward = dyn_cast<AttentionBackwardOp>(*op)) {
+    e.sameShape(out, backward.getOutputGrad());
+    e.sameShape(lse, backward.getLseGrad());
+    e.sameShape(q, backward.getQueryGrad());
+    e.sameShape(k, backward.getKeyGrad());
+    e.sameShape(v, backward.getValueGrad());
+    for (auto [n, value, gradient] :
+         llvm::enumerate(op.getWrt(), backward.getWrtGrads()))
+      e.sameShape({"'wrt' operand " + std::to_string(n), value}, gradient);
   }
 }
 
@@ -117,11 +142,12 @@ namespace {
 struct GuardPass : impl::GuardPassBase<GuardPass> {
   void runOnOperation() override {
     getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (!isa<AttentionOp, MergeOp, linalg::LinalgOp>(op))
+      if (!isa<AttentionOpInterface, MergeOp, linalg::LinalgOp>(op))
         return WalkResult::advance();
-      TypeSwitch<Operation *>(op).Case<AttentionOp, MergeOp, linalg::LinalgOp>(
-          [](auto op) { checkSizes(op); });
-      if (auto attention = dyn_cast<AttentionOp>(op);
+      TypeSwitch<Operation *>(op)
+          .Case<AttentionOpInterface, MergeOp, linalg::LinalgOp>(
+              [](auto op) { checkSizes(op); });
+      if (auto attention = dyn_cast<AttentionOpInterface>(op);
           attention && failed(guardRegions(attention)))
         signalPassFailure();
       return WalkResult::skip();

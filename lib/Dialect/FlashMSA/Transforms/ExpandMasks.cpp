@@ -117,7 +117,7 @@ struct Definitions {
 /// Moves the arithmetic among `ops` that is the same for all pairs out of
 /// `attention`. Reads stay, because only the regions clamp them.
 static void hoistUniform(iterator_range<Block::iterator> ops,
-                         AttentionOp attention) {
+                         AttentionOpInterface attention) {
   auto isInside = [&](Value value) {
     return attention->isAncestor(value.getParentRegion()->getParentOp());
   };
@@ -127,7 +127,7 @@ static void hoistUniform(iterator_range<Block::iterator> ops,
       op.moveBefore(attention);
 }
 
-void expandMasks(AttentionOp attention) {
+void expandMasks(AttentionOpInterface attention) {
   Emitter e(attention);
   Expr kvLength, shift;
   auto expand = [&](auto mask, Region &region) {
@@ -138,7 +138,7 @@ void expandMasks(AttentionOp attention) {
     e.setLoc(mask.getLoc());
     e.setInsertionPointAfter(mask);
     Block::iterator end = e.getInsertionPoint();
-    Exprs pair = e.wrap(region.getArguments().take_back(4));
+    Exprs pair = e.wrap(attention.getPosition(region));
     Expr p = e(mask.getQuery()) + shift, j = e(mask.getKey());
     mask.replaceAllUsesWith(
         Definitions{e, pair[0], pair[1], p, j, kvLength}(mask));
@@ -148,7 +148,7 @@ void expandMasks(AttentionOp attention) {
   SmallVector<Operation *> masks;
   attention.walk([&](Operation *op) {
     if (op->hasTrait<NamedMask>() &&
-        op->getParentOfType<AttentionOp>() == attention)
+        op->getParentOfType<AttentionOpInterface>() == attention)
       masks.push_back(op);
   });
   for (Operation *op : masks) {

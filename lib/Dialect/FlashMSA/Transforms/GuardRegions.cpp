@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ToArith.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/Differentiate.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
 #include "flashmsa/Support/Check.h"
 
@@ -22,11 +23,20 @@
 namespace mlir::flashmsa {
 
 /// The ops in the regions of `attention`, inner ones first.
-static SmallVector<Operation *> getNestedOps(AttentionOp attention) {
+static SmallVector<Operation *> getNestedOps(AttentionOpInterface attention) {
   SmallVector<Operation *> ops;
   for (Region &region : attention->getRegions())
     region.walk([&](Operation *op) { ops.push_back(op); });
   return ops;
+}
+
+/// The `wrt` operand that `table` stands for, or else `table`.
+static Value lookOutside(AttentionOpInterface attention, Value table) {
+  for (auto [argument, operand] :
+       llvm::zip(attention.getWrtArguments(), attention.getWrt()))
+    if (argument == table)
+      return operand;
+  return table;
 }
 
 static unsigned getWidth(Type type) {
@@ -38,11 +48,13 @@ static unsigned getWidth(Type type) {
 //===----------------------------------------------------------------------===//
 
 /// Moves out the ops that make a table which is the same for all pairs.
-static void hoistTables(AttentionOp attention) {
+static void hoistTables(AttentionOpInterface attention) {
   auto isInside = [&](Value value) {
     return attention->isAncestor(value.getParentRegion()->getParentOp());
   };
   for (Operation *op : getNestedOps(attention)) {
+    if (auto dim = dyn_cast<tensor::DimOp>(op))
+      dim.getSourceMutable().set(lookOutside(attention, dim.getSource()));
     bool wanted = op->hasTrait<OpTrait::ConstantLike>() ||
                   isa<tensor::DimOp>(op) ||
                   llvm::any_of(op->getResultTypes(), llvm::IsaPred<ShapedType>);
@@ -211,7 +223,7 @@ namespace {
 /// Clamps the reads of one attention op.
 class ReadGuard {
 public:
-  explicit ReadGuard(AttentionOp attention)
+  explicit ReadGuard(AttentionOpInterface attention)
       : attention(attention), outside(attention) {}
 
   void operator()(Operation *read, Value table, MutableOperandRange indices) {
@@ -233,7 +245,8 @@ private:
     Expr size = outside.dim(table, axis);
     if (!isPositive(size))
       require((size > 0) | hasNoPairs(),
-              "flashmsa.attention: a table that a region reads is empty");
+              attention->getName().getStringRef() +
+                  ": a table that a region reads is empty");
     return last = size - 1;
   }
 
@@ -244,7 +257,7 @@ private:
     return eq(least, 0);
   }
 
-  AttentionOp attention;
+  AttentionOpInterface attention;
   Emitter outside;
   DenseMap<std::pair<Value, int64_t>, Value> lastIndices;
 };
@@ -277,7 +290,7 @@ static void flatten(scf::IfOp branch) {
   branch.erase();
 }
 
-LogicalResult guardRegions(AttentionOp attention) {
+LogicalResult guardRegions(AttentionOpInterface attention) {
   if (failed(convertToArith(attention)))
     return failure();
   hoistTables(attention);
@@ -292,7 +305,8 @@ LogicalResult guardRegions(AttentionOp attention) {
     dropPoisonFlags(op);
     TypeSwitch<Operation *>(op)
         .Case<tensor::ExtractOp, memref::LoadOp>([&](auto read) {
-          guardRead(read, read.getOperand(0), read.getIndicesMutable());
+          guardRead(read, lookOutside(attention, read.getOperand(0)),
+                    read.getIndicesMutable());
         })
         .Case<arith::DivSIOp, arith::CeilDivSIOp, arith::FloorDivSIOp,
               arith::RemSIOp>(guardSignedDivision)
@@ -304,7 +318,8 @@ LogicalResult guardRegions(AttentionOp attention) {
         .Case<scf::ForOp>(guardStep)
         .Case<scf::IfOp>(flatten);
   }
-  return success();
+  auto backward = dyn_cast<AttentionBackwardOp>(*attention);
+  return backward ? verifyDifferentiable(backward) : success();
 }
 
 } // namespace mlir::flashmsa

@@ -1,15 +1,24 @@
 #ifndef FLASHMSA_ATTENTION_OPS_TD
 #define FLASHMSA_ATTENTION_OPS_TD
 
+include "flashmsa/Dialect/FlashMSA/IR/AttentionInterface.td"
 include "flashmsa/Dialect/FlashMSA/IR/FlashMSABase.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def FlashMSA_AttentionOp : FlashMSA_Op<"attention", [
-    RecursiveMemoryEffects,
-    DeclareOpInterfaceMethods<OpAsmOpInterface,
-        ["getAsmResultNames", "getAsmBlockArgumentNames"]>]> {
+class FlashMSA_AttentionLikeOp<string mnemonic, list<Trait> traits = []>
+    : FlashMSA_Op<mnemonic, traits # [
+        FlashMSA_AttentionOpInterface, RecursiveMemoryEffects,
+        DeclareOpInterfaceMethods<OpAsmOpInterface,
+            ["getAsmResultNames", "getAsmBlockArgumentNames"]>]> {
+  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
   let summary = "softmax(mask(score(scale · Q Kᵀ))) V";
   let description = [{
     Operands are [batch, heads, length, dim]. Query head `h` reads key and
@@ -58,11 +67,61 @@ def FlashMSA_AttentionOp : FlashMSA_Op<"attention", [
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
                        AnyRankedTensor:$value, Optional<F32>:$scale);
   let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
-  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score);
+}
 
-  let hasCustomAssemblyFormat = 1;
-  let hasVerifier = 1;
-  let hasRegionVerifier = 1;
+def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
+    "attention_backward", [AttrSizedOperandSegments]> {
+  let summary = "The gradients of attention";
+  let description = [{
+    Takes the operands, the regions and the results of a `flashmsa.attention`,
+    and the gradients of those results. For each pair that takes part,
+
+        p = exp(score − lse)
+        dscore = p · (dout·v − dout·out + dlse)
+
+    and the chain rule leads from there through the score region. Other pairs
+    add exactly 0 to every gradient. `out` and `lse` may come from more keys
+    than the op has: the gradients of disjoint sets of keys then add.
+
+    `wrt` lists the values that the score region uses and that get a gradient
+    too. The region takes them as further arguments, so that no rewrite can
+    separate them from their uses. Text may leave those arguments out and use
+    the values themselves. A clamped read adds to the entry that it read.
+
+    With `deterministic`, the same operands always give the same bits.
+
+    ```mlir
+    %dq, %dk, %dv, %dbias = flashmsa.attention_backward
+        %q, %k, %v, %out, %lse, %dout wrt(%bias : tensor<?x?xf32>)
+        score(%s, %b, %h, %i, %j) {
+          %x = tensor.extract %bias[%i, %j] : tensor<?x?xf32>
+          %biased = arith.addf %s, %x : f32
+          flashmsa.yield %biased : f32
+        }
+        : (!data, !data, !data, !data, tensor<?x8x?xf32>, !data)
+          -> (!data, !data, !data, tensor<?x?xf32>)
+    ```
+
+    Constraints 1 to 10 are those of `flashmsa.attention`. Further:
+
+    11. The output's gradient has the output's shape and element type.
+    12. The log-sum-exp's gradient has the log-sum-exp's shape, and is of f32.
+    13. The first three results have the shapes and the element type of query,
+        key and value.
+    14. Each `wrt` operand is a float, or a tensor or buffer of floats. The
+        score region has an argument of its type.
+    15. Each has a result of its shape and of f32. A scalar's has rank 0.
+  }];
+
+  let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
+                       AnyRankedTensor:$value, AnyRankedTensor:$output,
+                       AnyRankedTensor:$lse, AnyRankedTensor:$output_grad,
+                       Optional<AnyRankedTensor>:$lse_grad,
+                       Optional<F32>:$scale, Variadic<AnyType>:$wrt,
+                       UnitAttr:$deterministic);
+  let results = (outs AnyRankedTensor:$query_grad, AnyRankedTensor:$key_grad,
+                      AnyRankedTensor:$value_grad,
+                      Variadic<AnyRankedTensor>:$wrt_grads);
 }
 
 def FlashMSA_MergeOp : FlashMSA_Op<"merge", [
@@ -97,7 +156,7 @@ def FlashMSA_MergeOp : FlashMSA_Op<"merge", [
 }
 
 def FlashMSA_YieldOp : FlashMSA_Op<"yield", [
-    Pure, Terminator, HasParent<"AttentionOp">]> {
+    Pure, Terminator, ParentOneOf<["AttentionOp", "AttentionBackwardOp"]>]> {
   let summary = "The result of a mask or score region";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

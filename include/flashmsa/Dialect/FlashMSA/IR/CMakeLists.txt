@@ -3,3 +3,6 @@ flashmsa_tablegen(FlashMSAOps.td
   FlashMSADialect.cpp.inc -gen-dialect-defs
   FlashMSAOps.h.inc -gen-op-decls
   FlashMSAOps.cpp.inc -gen-op-defs)
+flashmsa_tablegen(AttentionInterface.td
+  AttentionInterface.h.inc -gen-op-interface-decls
+  AttentionInterface.cpp.inc -gen-op-interface-defs)

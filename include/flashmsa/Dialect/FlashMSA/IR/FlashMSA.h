@@ -65,6 +65,7 @@ void printMaskParameters(OpAsmPrinter &printer, Operation *op,
 
 } // namespace mlir::flashmsa
 
+#include "flashmsa/Dialect/FlashMSA/IR/AttentionInterface.h.inc"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSADialect.h.inc"
 
 #define GET_OP_CLASSES

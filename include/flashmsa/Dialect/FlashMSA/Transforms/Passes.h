@@ -13,12 +13,12 @@ namespace mlir::flashmsa {
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h.inc"
 
 /// What `flashmsa-expand-masks` does, for one op.
-void expandMasks(AttentionOp op);
+void expandMasks(AttentionOpInterface op);
 
 /// What `flashmsa-guard` does, for one op.
-void checkSizes(AttentionOp op);
+void checkSizes(AttentionOpInterface op);
 void checkSizes(MergeOp op);
-LogicalResult guardRegions(AttentionOp op);
+LogicalResult guardRegions(AttentionOpInterface op);
 
 } // namespace mlir::flashmsa
 

@@ -37,7 +37,8 @@ def GuardPass : Pass<"flashmsa-guard"> {
     What remains in a region is scalar `arith` and `math`, `scf.for`,
     `scf.while`, reads and sizes of tables defined outside it, and named masks
     if they have not been expanded. `affine` and `index` ops become `arith`, and
-    `scf.if` becomes `arith.select`. Any other op is an error.
+    `scf.if` becomes `arith.select`. Any other op is an error, and so is one
+    that a backward op must differentiate and cannot.
 
     Running the pass twice does not change what the program computes.
   }];

@@ -1,0 +1,213 @@
+//===- AttentionTypes.cpp - Constraints on operands and results -----------===//
+//
+// The numbers in comments are those of the constraints in AttentionOps.td.
+//
+//===----------------------------------------------------------------------===//
+
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+
+namespace {
+
+/// An operand or result, with the name that errors give it.
+struct Named {
+  std::string name;
+  RankedTensorType type;
+
+  Named(const Twine &name, Value value)
+      : name(name.str()), type(cast<RankedTensorType>(value.getType())) {}
+};
+
+} // namespace
+
+StringRef flashmsa::getAxisName(Axis axis) {
+  static constexpr std::array kNames = {"batch size", "head count", "length",
+                                        "dim"};
+  return kNames[axis];
+}
+
+static LogicalResult verifyData(Operation *op, const Named &data) {
+  if (data.type.getRank() != 4)
+    return op->emitOpError()
+           << data.name << " has rank " << data.type.getRank()
+           << "; give it the shape [batch, heads, length, dim]";
+  if (!isa<Float16Type, BFloat16Type, Float32Type>(data.type.getElementType()))
+    return op->emitOpError()
+           << data.name << " has element type " << data.type.getElementType()
+           << "; use f16, bf16 or f32";
+  return success();
+}
+
+static LogicalResult verifyLse(Operation *op, const Named &lse) {
+  if (lse.type.getRank() == 3 && lse.type.getElementType().isF32())
+    return success();
+  return op->emitOpError() << lse.name << " has type " << lse.type
+                           << "; make it [batch, heads, length] of f32";
+}
+
+/// Checks that all `values` whose size along `axis` is static agree on it.
+static LogicalResult verifySameSize(Operation *op, Axis axis,
+                                    ArrayRef<Named> values) {
+  const Named *first = nullptr;
+  for (const Named &value : values) {
+    if (value.type.isDynamicDim(axis))
+      continue;
+    if (!first)
+      first = &value;
+    if (first->type.getDimSize(axis) != value.type.getDimSize(axis))
+      return op->emitOpError()
+             << value.name << " has " << getAxisName(axis) << " "
+             << value.type.getDimSize(axis) << " but " << first->name << " has "
+             << first->type.getDimSize(axis) << "; make them equal";
+  }
+  return success();
+}
+
+static LogicalResult verifySameElement(Operation *op, const Named &value,
+                                       const Named &model) {
+  if (value.type.getElementType() == model.type.getElementType())
+    return success();
+  return op->emitOpError() << value.name << " has element type "
+                           << value.type.getElementType() << " but "
+                           << model.name << " has "
+                           << model.type.getElementType()
+                           << "; convert one of them";
+}
+
+static LogicalResult verifyForward(AttentionOpInterface op) {
+  Named q("the query", op.getQuery()), k("the key", op.getKey()),
+      v("the value", op.getValue()), out("the output", op.getOutput()),
+      lse("the log-sum-exp", op.getLse());
+
+  // (1), (7), (8): ranks and element types.
+  for (const Named &data : {q, k, v, out})
+    if (failed(verifyData(op, data)))
+      return failure();
+  if (failed(verifyLse(op, lse)))
+    return failure();
+  if (failed(verifySameElement(op, k, q)) ||
+      failed(verifySameElement(op, v, q)))
+    return failure();
+  Type element = q.type.getElementType();
+  if (Type type = out.type.getElementType(); type != element && !type.isF32())
+    return op.emitOpError()
+           << "the output has element type " << type << "; use " << element
+           << ", as the query does, or f32";
+
+  // (2), (3), (5), (7), (8): sizes that must agree.
+  if (failed(verifySameSize(op, kBatch, {q, k, v, out, lse})) ||
+      failed(verifySameSize(op, kHeads, {k, v})) ||
+      failed(verifySameSize(op, kLength, {k, v})) ||
+      failed(verifySameSize(op, kDim, {q, k})) ||
+      failed(verifySameSize(op, kHeads, {q, out, lse})) ||
+      failed(verifySameSize(op, kLength, {q, out, lse})) ||
+      failed(verifySameSize(op, kDim, {v, out})))
+    return failure();
+
+  // (4)
+  int64_t qHeads = q.type.getDimSize(kHeads);
+  for (const Named &data : {k, v}) {
+    int64_t kvHeads = data.type.getDimSize(kHeads);
+    if (qHeads > 0 && ShapedType::isStatic(kvHeads) &&
+        (kvHeads == 0 || qHeads % kvHeads != 0))
+      return op.emitOpError()
+             << "the query has " << qHeads << " heads and " << data.name
+             << " has " << kvHeads
+             << "; make the first a whole multiple of the second";
+  }
+
+  // (5), (6): limits.
+  for (const Named &data : {q, k, v}) {
+    int64_t dim = data.type.getDimSize(kDim);
+    if (dim == 0 || dim > kMaxHeadDim)
+      return op.emitOpError() << data.name << " has dim " << dim
+                              << "; use a dim from 1 to " << kMaxHeadDim;
+    for (Axis axis : {kBatch, kHeads, kLength})
+      if (data.type.getDimSize(axis) > kMaxExtent)
+        return op.emitOpError()
+               << data.name << " has " << getAxisName(axis) << " "
+               << data.type.getDimSize(axis) << "; the limit is " << kMaxExtent;
+  }
+  return success();
+}
+
+LogicalResult AttentionOp::verify() { return verifyForward(*this); }
+
+/// Checks that `gradient` has the shape of `value`, and `element`s.
+static LogicalResult verifyGradient(Operation *op, const Twine &name,
+                                    Value value, Value gradient, Type element) {
+  auto shaped = dyn_cast<ShapedType>(value.getType());
+  auto expected = RankedTensorType::get(
+      shaped ? shaped.getShape() : ArrayRef<int64_t>(), element);
+  if (getElementTypeOrSelf(gradient) == element &&
+      succeeded(verifyCompatibleShape(gradient.getType(), expected)))
+    return success();
+  return op->emitOpError() << "the gradient of " << name << " has type "
+                           << gradient.getType() << "; make it " << expected;
+}
+
+LogicalResult AttentionBackwardOp::verify() {
+  if (failed(verifyForward(*this)))
+    return failure();
+
+  // (11), (12), (13)
+  auto verifyLike = [&](StringRef name, Value value, Value gradient) {
+    return success(!gradient ||
+                   succeeded(verifyGradient(*this, name, value, gradient,
+                                            getElementTypeOrSelf(value))));
+  };
+  if (failed(verifyLike("the output", getOutput(), getOutputGrad())) ||
+      failed(verifyLike("the log-sum-exp", getLse(), getLseGrad())) ||
+      failed(verifyLike("the query", getQuery(), getQueryGrad())) ||
+      failed(verifyLike("the key", getKey(), getKeyGrad())) ||
+      failed(verifyLike("the value", getValue(), getValueGrad())))
+    return failure();
+
+  // (14), (15)
+  if (!getWrt().empty() && getScore().empty())
+    return emitOpError("has 'wrt' operands but no score region to use them");
+  if (getWrt().size() != getWrtGrads().size())
+    return emitOpError() << "has " << getWrt().size() << " 'wrt' operands and "
+                         << getWrtGrads().size()
+                         << " results for them; give each one gradient";
+  for (auto [n, value, gradient] : llvm::enumerate(getWrt(), getWrtGrads())) {
+    if (!isa<FloatType, RankedTensorType, MemRefType>(value.getType()) ||
+        !isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(
+            getElementTypeOrSelf(value)))
+      return emitOpError()
+             << "'wrt' operand " << n << " has type " << value.getType()
+             << "; list scalars and ranked tensors of f16, bf16, f32 or f64";
+    if (failed(verifyGradient(*this, "'wrt' operand " + Twine(n), value,
+                              gradient, Float32Type::get(getContext()))))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult MergeOp::verify() {
+  // (1)
+  if (getNumOperands() == 0 || getNumOperands() % 2 != 0)
+    return emitOpError("needs at least one output, and a log-sum-exp for each");
+
+  SmallVector<Named> outputs, lses;
+  for (auto [n, output, lse] : llvm::enumerate(getOutputs(), getLses())) {
+    outputs.emplace_back("part " + Twine(n), output);
+    lses.emplace_back("the log-sum-exp of part " + Twine(n), lse);
+  }
+  outputs.emplace_back("the output", getOutput());
+  lses.emplace_back("the log-sum-exp", getLse());
+
+  // (2), (3)
+  for (auto [output, lse] : llvm::zip(outputs, lses))
+    if (failed(verifyData(*this, output)) || failed(verifyLse(*this, lse)))
+      return failure();
+  auto all = llvm::to_vector(llvm::concat<Named>(outputs, lses));
+  for (Axis axis : {kBatch, kHeads, kLength})
+    if (failed(verifySameSize(*this, axis, all)))
+      return failure();
+  return verifySameSize(*this, kDim, outputs);
+}
