@@ -1,1 +1,1 @@
-flashmsa_library(FlashMSASupport Expr.cpp)
+flashmsa_library(FlashMSASupport Expr.cpp TensorEmitter.cpp)

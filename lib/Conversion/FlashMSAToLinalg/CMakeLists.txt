@@ -1,5 +1,7 @@
 flashmsa_library(FlashMSAToLinalg
+  Backward.cpp
   Decompose.cpp
+  Softmax.cpp
   LINK
   FlashMSADialect
   FlashMSASupport

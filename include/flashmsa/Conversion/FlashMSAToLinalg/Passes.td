@@ -4,7 +4,7 @@
 include "mlir/Pass/PassBase.td"
 
 def DecomposePass : Pass<"flashmsa-decompose"> {
-  let summary = "Writes attention and merge as plain linalg on tensors";
+  let summary = "Writes attention, its gradients and merge as plain linalg";
   let description = [{
     The reference that the tiled kernels are checked against, and the fallback
     for what they do not cover. It holds the whole matrix of scores, and sums in
