@@ -5,6 +5,7 @@
 #include "flashmsa/Compiler/Program.h"
 #include "flashmsa/Compiler/Source.h"
 #include "flashmsa/Runtime/Status.h"
+#include "flashmsa/Simulator/Simulator.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -99,3 +100,13 @@ int32_t flashmsaLookup(FlashmsaProgram *program, const char *name,
 }
 
 void flashmsaUnload(FlashmsaProgram *program) { delete unwrap(program); }
+
+int32_t flashmsaSimulate(const FlashmsaFunction *function,
+                         const FlashmsaBuffer *buffers, size_t count,
+                         FlashmsaSimulation *simulation) {
+  FLASHMSA_TRY(requireNonNull(function, "function"));
+  FLASHMSA_TRY(requireNonNull(simulation, "simulation"));
+  if (count)
+    FLASHMSA_TRY(requireNonNull(buffers, "buffers"));
+  return simulator::simulate(*function, {buffers, count}, *simulation);
+}

@@ -9,4 +9,5 @@ flashmsa_library(FlashMSACompiler
   Target.cpp
   LINK
   FlashMSAPipelines
-  FlashMSARuntime)
+  FlashMSARuntime
+  FlashMSASimulator)

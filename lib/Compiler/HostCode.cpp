@@ -62,6 +62,9 @@ FailureOr<std::string> flashmsa::emitHostCode(ModuleOp module,
                          target.isGpu() ? llvm::OptimizationLevel::O1
                                         : llvm::OptimizationLevel::O2,
                          /*vectorize=*/!target.isGpu()};
+  // Simulated kernels are long, and run briefly.
+  if (target.isSimulated)
+    config.level = llvm::OptimizationLevel::O0;
   return Backend::run(
       module.getLoc(), config, [&](Backend &backend) -> FailureOr<std::string> {
         std::unique_ptr<llvm::Module> host = backend.translate(module);

@@ -5,6 +5,7 @@
 #include "Backend.h"
 #include "HostCode.h"
 #include "flashmsa/Runtime/Float16.h"
+#include "flashmsa/Simulator/Simulator.h"
 
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
@@ -53,6 +54,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   add("flashmsaRtMultiprocessorCount", flashmsaRtMultiprocessorCount);
   add("flashmsaRtUnloadImage", flashmsaRtUnloadImage);
   add("flashmsaRtZero", flashmsaRtZero);
+  simulator::forEachSymbol(add);
 
   add("__extendbfsf2", &widen<runtime::kBF16, float>);
   add("__extendhfdf2", &widen<runtime::kF16, double>);

@@ -5,6 +5,7 @@
 #include "DeviceCode.h"
 #include "HostCode.h"
 #include "flashmsa/Pipelines/Registration.h"
+#include "flashmsa/Simulator/Simulator.h"
 
 #include "mlir/IR/Threading.h"
 #include "mlir/Parser/Parser.h"
@@ -82,6 +83,8 @@ static LogicalResult runPipeline(ModuleOp module,
   std::string pipelineOptions = options.pipelineOptions;
   if (target.isGpu())
     pipelineOptions = ("chip=" + target.name + " " + pipelineOptions).str();
+  if (target.isSimulated)
+    pipelineOptions = "inline-asm=false " + pipelineOptions;
 
   auto passes = PassManager::on<ModuleOp>(module.getContext());
   const PassPipelineInfo *pipeline = PassPipelineInfo::lookup(target.pipeline);
@@ -101,9 +104,12 @@ static FailureOr<std::string> generate(ModuleOp module,
                                        Artifact artifact, const Ptxas *ptxas) {
   if (!isLowered(module) && failed(runPipeline(module, options)))
     return failure();
+  if (options.target.isSimulated &&
+      failed(simulator::moveKernelsToHost(module)))
+    return failure();
 
   auto gpuModules = llvm::to_vector(module.getOps<gpu::GPUModuleOp>());
-  if (!options.target.isGpu()) {
+  if (!options.target.needsDevice()) {
     if (!gpuModules.empty())
       return gpuModules.front().emitError("GPU code needs a GPU as its target");
     return emitHostCode(module, {}, options.target, artifact);
@@ -132,7 +138,7 @@ static FailureOr<std::string> generate(ModuleOp module,
 
 Expected<std::string> Source::compile(const CompileOptions &options,
                                       Artifact artifact) {
-  bool isGpu = options.target.isGpu();
+  bool isGpu = options.target.needsDevice();
   if (!isGpu && (artifact == Artifact::Ptx || artifact == Artifact::Cubin))
     return llvm::createStringError(
         "PTX and cubins need an NVIDIA target, such as sm_90a");

@@ -20,12 +20,17 @@ Target Target::getCpu() { return kTargets[0]; }
 
 llvm::Expected<Target> Target::lookup(StringRef name) {
   SmallVector<StringRef> names;
-  for (const Target &target : kTargets) {
-    if (target.name == name)
+  StringRef chip = name;
+  bool isSimulated = chip.consume_back(":simulated");
+  for (Target target : kTargets) {
+    target.isSimulated = isSimulated;
+    if (target.name == chip && isSimulated && !target.isGpu())
+      return llvm::createStringError("only a GPU can be simulated");
+    if (target.name == chip)
       return target;
     names.push_back(target.name);
   }
-  return llvm::createStringError("unknown target '" + name +
+  return llvm::createStringError("unknown target '" + chip +
                                  "'; the targets are " +
                                  llvm::join(names, ", "));
 }

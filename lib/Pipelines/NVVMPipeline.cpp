@@ -42,7 +42,8 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   OpPassManager &device = pm.nest<gpu::GPUModuleOp>();
   device.addPass(createCSEPass());
   device.addPass(memref::createExpandStridedMetadataPass());
-  device.addPass(hopper::createGPUToNVVM({.chip = options.chip}));
+  device.addPass(hopper::createGPUToNVVM(
+      {.chip = options.chip, .inlineAsm = options.inlineAsm}));
   device.addPass(createReconcileUnrealizedCastsPass());
   buildHostToLLVMPipeline(pm);
 }
@@ -59,6 +60,8 @@ struct Flags : PassPipelineOptions<Flags> {
   }
 
   NVVMOptions defaults;
+  Option<bool> inlineAsm =
+      flag("inline-asm", defaults.inlineAsm, "See --flashmsa-gpu-to-nvvm");
   Option<Chip> chip{*this, "chip", llvm::cl::desc("The GPU to target"),
                     llvm::cl::values(clEnumValN(Chip::Sm90a, "sm_90a",
                                                 "Hopper: H100 and H200"))};
@@ -89,7 +92,8 @@ void registerNVVMPipeline() {
       [](OpPassManager &pm, const Flags &f) {
         buildNVVMPipeline(
             pm,
-            {.tile = {.rows = f.rows, .columns = f.columns, .slack = f.slack},
+            {.inlineAsm = f.inlineAsm,
+             .tile = {.rows = f.rows, .columns = f.columns, .slack = f.slack},
              .schedule = {.slots = f.slots,
                           .heldSlots = f.heldSlots,
                           .holdInRegisters = f.holdInRegisters,

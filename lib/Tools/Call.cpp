@@ -14,7 +14,7 @@ using llvm::Expected;
 
 Expected<void *> Call::place(const Array &array) {
   MutableArrayRef<char> bytes = array.getBytes();
-  if (!target.isGpu())
+  if (!target.needsDevice())
     return bytes.data();
   auto size = static_cast<int64_t>(bytes.size());
   runtime::DeviceMemory &memory = deviceMemory.emplace_back();
@@ -71,8 +71,9 @@ Expected<Call> Call::prepare(FlashmsaFunction function, FunctionType type,
       return error;
   if (Error error = call.addResults(type.getResults(), fill))
     return error;
-  if (Error error = call.addWorkspace(fill))
-    return error;
+  if (!target.isSimulated)
+    if (Error error = call.addWorkspace(fill))
+      return error;
   return call;
 }
 
@@ -98,6 +99,11 @@ Error Call::run() {
         return error;
   }
   return Error::success();
+}
+
+Error Call::simulate(FlashmsaSimulation &simulation) {
+  return toError(
+      flashmsaSimulate(&function, buffers.data(), buffers.size(), &simulation));
 }
 
 static int32_t timeOnHost(function_ref<int32_t()> work, float &milliseconds) {

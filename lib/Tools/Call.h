@@ -4,7 +4,7 @@
 #define FLASHMSA_LIB_TOOLS_CALL_H
 
 #include "Array.h"
-#include "flashmsa-c/Compiler.h"
+#include "flashmsa-c/Simulator.h"
 #include "flashmsa/Compiler/Target.h"
 #include "flashmsa/Runtime/Device.h"
 
@@ -22,6 +22,8 @@ public:
 
   /// Calls the function, and brings its results to the host.
   llvm::Error run();
+  /// Calls a function whose target is simulated.
+  llvm::Error simulate(FlashmsaSimulation &simulation);
   ArrayRef<Array> getResults() const { return results; }
 
   /// The milliseconds of each of 5 to 40 further calls, in rising order.

@@ -16,8 +16,8 @@ using namespace mlir::flashmsa;
 using llvm::Error;
 using llvm::Expected;
 
-Expected<std::unique_ptr<Source>> CompilerFlags::parseInput() const {
-  auto buffer = readFile(input);
+Expected<std::unique_ptr<Source>> flashmsa::parseFile(StringRef path) {
+  auto buffer = readFile(path);
   if (!buffer)
     return buffer.takeError();
   return Source::parse(**buffer);

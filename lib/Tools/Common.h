@@ -31,8 +31,9 @@ struct CompilerFlags {
   CompileOptions getOptions(Target target) const {
     return {target, pipelineOptions, ptxas, verbose};
   }
-  llvm::Expected<std::unique_ptr<Source>> parseInput() const;
 };
+
+llvm::Expected<std::unique_ptr<Source>> parseFile(StringRef path);
 
 /// Parses the command line into `flags`, calls `body`, prints its error and
 /// returns an exit code.

@@ -34,7 +34,7 @@ static llvm::Error compile(const CompileFlags &flags) {
   if (flags.artifact == Artifact::Cubin && flags.output == "-" &&
       llvm::outs().is_displayed())
     return llvm::createStringError("a cubin is binary; name a file with -o");
-  auto source = flags.parseInput();
+  auto source = parseFile(flags.input);
   if (!source)
     return source.takeError();
   auto code = (*source)->compile(flags.getOptions(*target), flags.artifact);

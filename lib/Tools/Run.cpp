@@ -58,12 +58,24 @@ struct RunFlags : CompilerFlags {
                             cl::value_desc("factor"), cl::cat(category)};
   cl::opt<bool> bench{"bench", cl::desc("Print the median time of a call"),
                       cl::cat(category)};
+  cl::opt<bool> simulate{"simulate",
+                         cl::desc("Run the GPU's code in the simulator"),
+                         cl::cat(category)};
+  cl::opt<int64_t> multiprocessors{
+      "multiprocessors", cl::init(3),
+      cl::desc("The size of the simulated GPU (default: 3)"),
+      cl::value_desc("N"), cl::cat(category)};
+  cl::opt<std::string> lowered{
+      "lowered",
+      cl::desc("Run this lowered, and perhaps edited, form of the input"),
+      cl::value_desc("file.mlir"), cl::cat(category)};
 };
 
 /// A function that has been compiled and called once.
 struct Execution {
   std::unique_ptr<Program> program;
   Call call;
+  FlashmsaSimulation simulation;
 };
 } // namespace
 
@@ -86,7 +98,7 @@ static Expected<Target> chooseTarget(StringRef name, std::string &description) {
 
   Expected<Target> target = Target::lookup(name);
   description = name;
-  if (!target || !target->isGpu())
+  if (!target || !target->needsDevice())
     return target;
   if (Error error = toError(runtime::getDeviceInfo(device)))
     return error;
@@ -124,7 +136,8 @@ static Expected<func::FuncOp> findFunction(ModuleOp module, StringRef name) {
 
 static Expected<Execution> execute(Source &source, func::FuncOp function,
                                    const CompileOptions &options,
-                                   ArrayRef<Array> inputs, uint8_t fill) {
+                                   ArrayRef<Array> inputs, uint8_t fill,
+                                   int64_t multiprocessors = 0) {
   Expected<std::string> object = source.compile(options, Artifact::Object);
   if (!object)
     return object.takeError();
@@ -138,9 +151,12 @@ static Expected<Execution> execute(Source &source, func::FuncOp function,
                                       options.target, inputs, fill);
   if (!call)
     return call.takeError();
-  if (Error error = call->run())
+  FlashmsaSimulation simulation{};
+  simulation.multiprocessors = multiprocessors;
+  if (Error error =
+          options.target.isSimulated ? call->simulate(simulation) : call->run())
     return error;
-  return Execution{std::move(*program), std::move(*call)};
+  return Execution{std::move(*program), std::move(*call), simulation};
 }
 
 static std::string getResultPath(StringRef directory, size_t index) {
@@ -196,6 +212,16 @@ static void printSummaries(StringRef kind, ArrayRef<Array> arrays) {
   }
 }
 
+static void printCounters(const FlashmsaSimulation &counted) {
+  outs() << "launches: " << counted.launches << "\n"
+         << "loaded: " << counted.boxesLoaded << " boxes, "
+         << counted.bytesLoaded << " bytes\n"
+         << "stored: " << counted.boxesStored << " boxes, "
+         << counted.bytesStored << " bytes\n"
+         << "matrix instructions: " << counted.matrixInstructions << "\n"
+         << "bank conflicts: " << counted.bankConflicts << "\n";
+}
+
 static Error checkResults(func::FuncOp function, ArrayRef<Array> results,
                           ArrayRef<Array> expected, double factor) {
   bool agree = true;
@@ -238,16 +264,24 @@ static Error benchmark(Call &call) {
 static Error run(const RunFlags &flags) {
   if (!std::isfinite(flags.tolerance) || flags.tolerance < 0)
     return createStringError("--tolerance must be finite and not negative");
-  std::string description;
-  Expected<Target> target = chooseTarget(flags.target, description);
+  std::string name = flags.target, description;
+  if (flags.simulate)
+    name = (name == "auto" ? "sm_90a" : name) + ":simulated";
+  Expected<Target> target = chooseTarget(name, description);
   if (!target)
     return target.takeError();
-  Expected<std::unique_ptr<Source>> source = flags.parseInput();
+  if (target->isSimulated && flags.bench)
+    return createStringError("the simulator keeps no time; drop --bench");
+  Expected<std::unique_ptr<Source>> source = parseFile(flags.input);
   if (!source)
     return source.takeError();
   auto function = findFunction((*source)->getModule(), flags.function);
   if (!function)
     return function.takeError();
+  std::unique_ptr<Source> lowered;
+  if (!flags.lowered.empty())
+    if (Error error = parseFile(flags.lowered).moveInto(lowered))
+      return error;
   auto inputs = makeInputs(*function, flags.inputs, flags.sizes, flags.seed);
   if (!inputs)
     return inputs.takeError();
@@ -258,12 +292,15 @@ static Error run(const RunFlags &flags) {
 
   // All ones is a NaN in every floating-point type.
   constexpr uint8_t kPoison = 0xff;
-  auto execution =
-      execute(**source, *function, flags.getOptions(*target), *inputs, kPoison);
+  auto execution = execute(lowered ? *lowered : **source, *function,
+                           flags.getOptions(*target), *inputs, kPoison,
+                           flags.multiprocessors);
   if (!execution)
     return execution.takeError();
   ArrayRef<Array> results = execution->call.getResults();
   printSummaries("result", results);
+  if (target->isSimulated)
+    printCounters(execution->simulation);
 
   if (!flags.output.empty())
     if (Error error = writeResults(flags.output, results))

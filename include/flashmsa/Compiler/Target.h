@@ -18,11 +18,15 @@ struct Target {
   StringRef pipeline;
   /// The oldest ptxas that assembles it correctly.
   llvm::VersionTuple minPtxasVersion;
+  /// Whether the chip's kernels become host code that calls the simulator.
+  bool isSimulated = false;
 
   bool isGpu() const { return name != "cpu"; }
+  bool needsDevice() const { return isGpu() && !isSimulated; }
 
   static ArrayRef<Target> getAll();
   static Target getCpu();
+  /// Takes "cpu", a chip, or a chip and ":simulated".
   static llvm::Expected<Target> lookup(StringRef name);
 };
 

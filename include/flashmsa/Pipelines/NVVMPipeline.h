@@ -10,6 +10,7 @@ namespace mlir::flashmsa {
 
 struct NVVMOptions {
   std::string chip = "sm_90a";
+  bool inlineAsm = true;
   FlashMSATileOptions tile;
   hopper::HopperScheduleOptions schedule;
 };

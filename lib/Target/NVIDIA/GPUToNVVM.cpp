@@ -2,6 +2,7 @@
 
 #include "ToLLVM.h"
 
+#include "flashmsa/Target/NVIDIA/Hopper.h"
 #include "flashmsa/Target/NVIDIA/Passes.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -34,7 +35,7 @@ using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::hopper;
 
-static LogicalResult convertToLLVM(gpu::GPUModuleOp module) {
+static LogicalResult convertToLLVM(gpu::GPUModuleOp module, bool inlineAsm) {
   MLIRContext *context = module.getContext();
   LLVMTypeConverter converter(context);
   configureGpuToNVVMTypeConverter(converter);
@@ -56,9 +57,10 @@ static LogicalResult convertToLLVM(gpu::GPUModuleOp module) {
 
   LLVMConversionTarget target(*context);
   target.addLegalOp<gpu::GPUModuleOp>();
-  target.addLegalDialect<NVVM::NVVMDialect>();
-  target.addDynamicallyLegalOp<NVVM::BarrierArriveOp>(
-      [](NVVM::BasicPtxBuilderInterface op) { return op.hasIntrinsic(); });
+  target.addLegalDialect<HopperDialect, NVVM::NVVMDialect>();
+  if (inlineAsm)
+    target.addDynamicallyLegalOp<NVVM::BarrierArriveOp>(
+        [](NVVM::BasicPtxBuilderInterface op) { return op.hasIntrinsic(); });
   return applyFullConversion(module, target, std::move(patterns));
 }
 
@@ -108,9 +110,10 @@ struct GPUToNVVM : hopper::impl::GPUToNVVMBase<GPUToNVVM> {
     gpu::GPUModuleOp module = getOperation();
     if (failed(expandMath(module)))
       return signalPassFailure();
-    lowerHopperOps(module);
+    if (inlineAsm)
+      lowerHopperOps(module);
     SmallVector<ByValue> byValue = findByValue(module);
-    if (failed(convertToLLVM(module)))
+    if (failed(convertToLLVM(module, inlineAsm)))
       return signalPassFailure();
     for (ByValue parameter : byValue)
       restore(module, parameter);

@@ -64,7 +64,9 @@ def GPUToNVVM : Pass<"flashmsa-gpu-to-nvvm", "gpu::GPUModuleOp"> {
     polynomials, and an op that has neither is an error.
   }];
   let options = [
-    Option<"chip", "chip", "std::string", [{"sm_90a"}], "The GPU to target">
+    Option<"chip", "chip", "std::string", [{"sm_90a"}], "The GPU to target">,
+    Option<"inlineAsm", "inline-asm", "bool", "true",
+           "false to keep each instruction an op, for the simulator">
   ];
   let dependentDialects = [
     "arith::ArithDialect", "cf::ControlFlowDialect", "LLVM::LLVMDialect",

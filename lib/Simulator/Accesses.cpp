@@ -1,0 +1,118 @@
+//===- Accesses.cpp - Loads, stores and atomics ---------------------------===//
+
+#include "Block.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Interfaces/DataLayoutInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using namespace mlir::flashmsa::simulator;
+
+namespace {
+
+enum class Kind : uint8_t {
+  Read,
+  /// A read that may be waiting for another thread's write.
+  Poll,
+  Write
+};
+
+/// Lanes run one at a time, so this pairs up their accesses to shared memory:
+/// the nth that each makes from one op belong to one instruction of the warp.
+class Banks : public Unit {
+public:
+  void record(Thread &thread, uint32_t address, uint32_t bytes) {
+    constexpr uint32_t kPassBytes = 128;
+    Site &site = sites[{thread.getWarp().index, thread.location}];
+    site.bytes = bytes;
+    // Wide accesses are served half or a quarter of a warp at a time.
+    uint32_t lane = thread.getLane();
+    uint32_t part = lane * std::max(bytes, 4U) / kPassBytes;
+    site.addresses[{site.counts[lane]++, part}].push_back(address);
+  }
+
+  void onBlockEnd(Thread &thread) override {
+    for (const Site &site : llvm::make_second_range(sites))
+      for (const auto &together : llvm::make_second_range(site.addresses))
+        thread.block.getCounters().bankConflicts +=
+            countBankConflicts(together, site.bytes);
+  }
+
+private:
+  struct Site {
+    uint32_t bytes = 0;
+    std::array<uint32_t, kWarpSize> counts{};
+    DenseMap<std::pair<uint32_t, uint32_t>, SmallVector<uint32_t>> addresses;
+  };
+  std::map<std::pair<uint32_t, const char *>, Site> sites;
+};
+
+} // namespace
+
+/// Inputs: pointer, whether it is to shared memory, bytes, alignment, kind.
+static void access(Thread &thread) {
+  Frame frame = thread.frame;
+  uint32_t bytes = frame.get(2), alignment = frame.get(3);
+  auto kind = frame.get<Kind>(4);
+  if (kind == Kind::Poll)
+    thread.poll();
+
+  if (frame.get(1)) {
+    SharedMemory &shared = thread.block.shared;
+    uint32_t address = frame.get(0);
+    frame.set<char *>(0, kind == Kind::Write
+                             ? shared.write(thread, address, bytes, alignment)
+                             : shared.read(thread, address, bytes, alignment));
+    return thread.block.getUnit<Banks>().record(thread, address, bytes);
+  }
+  auto *pointer = frame.get<char *>(0);
+  if (!thread.fiber->isOnStack(pointer, bytes))
+    thread.checkGlobal(pointer, bytes, kind == Kind::Write, alignment);
+  frame.set<char *>(0, pointer);
+}
+
+OpOperand *simulator::getAccessedPointer(Operation *op) {
+  return TypeSwitch<Operation *, OpOperand *>(op)
+      .Case<LLVM::LoadOp, LLVM::StoreOp>(
+          [](auto op) { return &op.getAddrMutable(); })
+      .Case<LLVM::AtomicRMWOp, LLVM::AtomicCmpXchgOp>(
+          [](auto op) { return &op.getPtrMutable(); })
+      .Default(nullptr);
+}
+
+template <typename Op>
+static Inputs decode(Op op, Type type, Kind kind) {
+  constexpr unsigned kGeneric = 0, kGlobal = 1, kShared = 3;
+  Value pointer = getAccessedPointer(op)->get();
+  unsigned space =
+      cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace();
+  DataLayout layout;
+  uint64_t bytes = layout.getTypeSize(type);
+  uint64_t natural =
+      type.isIntOrFloat() ? bytes : layout.getTypeABIAlignment(type);
+  return Inputs::of(pointer, space == kShared, bytes,
+                    op.getAlignment().value_or(natural), kind)
+      .onlyIf(llvm::is_contained({kGeneric, kGlobal, kShared}, space));
+}
+
+void simulator::addAccesses(InstructionSet &set) {
+  using namespace LLVM;
+  set.add<LoadOp>(Scope::Thread, access, [](LoadOp op) {
+    bool polls =
+        op.getVolatile_() || op.getOrdering() != AtomicOrdering::not_atomic;
+    return decode(op, op.getType(), polls ? Kind::Poll : Kind::Read);
+  });
+  set.add<StoreOp>(Scope::Thread, access, [](StoreOp op) {
+    return decode(op, op.getValue().getType(), Kind::Write);
+  });
+  set.add<AtomicRMWOp>(Scope::Thread, access, [](AtomicRMWOp op) {
+    return decode(op, op.getType(), Kind::Write);
+  });
+  set.add<AtomicCmpXchgOp>(Scope::Thread, access, [](AtomicCmpXchgOp op) {
+    return decode(op, op.getVal().getType(), Kind::Write);
+  });
+}

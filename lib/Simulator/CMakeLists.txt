@@ -1,0 +1,17 @@
+flashmsa_library(FlashMSASimulator
+  Accesses.cpp
+  Block.cpp
+  Device.cpp
+  Fiber.cpp
+  Instruction.cpp
+  KernelsToHost.cpp
+  SharedMemory.cpp
+  NVIDIA/Barriers.cpp
+  NVIDIA/BulkCopies.cpp
+  NVIDIA/Matrices.cpp
+  NVIDIA/Scalars.cpp
+  NVIDIA/Warps.cpp
+  NVIDIA/Wgmma.cpp
+  LINK
+  FlashMSARuntime
+  FlashMSATargetNVIDIA)
