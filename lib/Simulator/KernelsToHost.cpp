@@ -166,7 +166,7 @@ static LogicalResult reject(Operation *op, StringRef what) {
   InFlightDiagnostic error = op->emitError()
                              << "the simulator does not know " << what << "'"
                              << InstructionSet::getName(op) << "'";
-  if (isa<LLVM::InlineAsmOp>(op))
+  if (isa<LLVM::InlineAsmOp, LLVM::GlobalOp>(op))
     error << "; lower with --flashmsa-to-nvvm=inline-asm=false";
   return error;
 }
