@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
-from . import _native, compiler
-from ._launch import Result, check_data, run
+from . import compiler
+from ._autograd import attend
+from ._operands import autocast, check_operands, scale_argument
 from ._trace.attention import Call, trace_attention
 from ._trace.replay import Binder
+from ._variant import Variant
 from .masks import MaskFunction
 
 ScoreFunction = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+Result = Tensor | tuple[Tensor, Tensor]
 
-MAX_HEAD_DIM = 256
 _MAX_KEYS = 4096
 _MAX_TRACES_PER_KEY = 64
 
 # For calls that look alike, their traces, newest first. Each says itself whether it applies.
-_traces: dict[object, tuple[tuple[Binder, _native.Program], ...]] = {}
+_traces: dict[object, tuple[tuple[Binder, Variant], ...]] = {}
 
 
 @overload
@@ -34,6 +35,7 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    deterministic: bool = False,
     return_lse: Literal[False] = False,
 ) -> Tensor: ...
 @overload
@@ -45,6 +47,7 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    deterministic: bool = False,
     return_lse: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
 @overload
@@ -56,6 +59,7 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    deterministic: bool = False,
     return_lse: bool,
 ) -> Result: ...
 def attention(
@@ -66,6 +70,7 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    deterministic: bool = False,
     return_lse: bool = False,
 ) -> Result:
     """Computes softmax(mask(score_mod(scale · q kᵀ))) v.
@@ -79,6 +84,8 @@ def attention(
             [batch, q_heads, q_length, kv_length].
         score_mod: A function (score, b, h, q_idx, kv_idx) that changes each scaled score.
         scale: 1/√dim by default.
+        deterministic: Whether gradients must have the same bits in every run, as they also do
+            under `torch.use_deterministic_algorithms`. The output always has.
         return_lse: Whether to return the log-sum-exp of each row too.
 
     Returns:
@@ -87,30 +94,31 @@ def attention(
         is masked has output 0 and log-sum-exp −∞.
     """
     if torch.compiler.is_dynamo_compiling():
-        eager: Callable[..., Result] = torch.compiler.disable(attention)  # type: ignore[no-untyped-call]
-        return eager(q, k, v, mask=mask, score_mod=score_mod, scale=scale, return_lse=return_lse)
+        from ._graph import attention_in_graph
 
+        return attention_in_graph(q, k, v, mask, score_mod, scale, deterministic, return_lse)
+
+    if torch._C._is_any_autocast_enabled():
+        q, k, v = autocast(q, k, v)
     try:
-        value_dim = v.shape[3]
         key = (
-            (q.dtype, k.dtype, v.dtype, q.device, k.device, v.device, q.shape[3], value_dim),
-            (
-                getattr(mask, "__code__", type(mask)),
-                getattr(score_mod, "__code__", type(score_mod)),
-            ),
-            (scale is None, return_lse, compiler.options),
+            (q.dtype, k.dtype, v.dtype, q.device, k.device, v.device),
+            (int(q.shape[3]), int(v.shape[3])),
+            getattr(mask, "__code__", type(mask)),
+            getattr(score_mod, "__code__", type(score_mod)),
+            scale is None,
         )
     except (AttributeError, IndexError, RuntimeError):
-        _check_operands(q, k, v)
+        check_operands(q, k, v)
         raise
-    operands = (q, k, v) if scale is None else (q, k, v, _scale(scale))
+    operands = (q, k, v, *scale_argument(scale))
 
-    for bind, program in _traces.get(key, ()):
+    for bind, variant in _traces.get(key, ()):
         captures = bind(q, k, mask, score_mod)
         if captures is not None:
-            return run(program, operands + captures, value_dim, return_lse)
-    program, captures = _prepare(key, Call(q, k, v, mask, score_mod, scale is not None, return_lse))
-    return run(program, operands + captures, value_dim, return_lse)
+            return attend(variant, operands + captures, deterministic, return_lse)
+    variant, captures = _prepare(key, Call(q, k, v, mask, score_mod, scale is not None))
+    return attend(variant, operands + captures, deterministic, return_lse)
 
 
 def to_mlir(
@@ -121,45 +129,29 @@ def to_mlir(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    deterministic: bool = False,
     return_lse: bool = False,
+    backward: bool = False,
 ) -> str:
-    """The function that `attention` compiles for the same arguments, in the flashmsa dialect."""
-    _check_operands(q, k, v)
-    call = Call(q, k, v, mask, score_mod, scale is not None, return_lse)
-    return trace_attention(call).source.text
+    """The function that `attention` compiles for the same arguments, in the flashmsa dialect.
+
+    With `backward`, the function that computes the gradients of a loss that uses every result.
+    """
+    check_operands(q, k, v)
+    variant, captures, _ = trace_attention(Call(q, k, v, mask, score_mod, scale is not None))
+    if not backward:
+        return variant.forward(return_lse).text
+    arguments = (q, k, v, *scale_argument(scale), *captures)
+    wrt = variant.wrt([getattr(argument, "requires_grad", False) for argument in arguments])
+    return variant.backward(return_lse, wrt, deterministic).text
 
 
-def _prepare(key: object, call: Call) -> tuple[_native.Program, tuple[Any, ...]]:
-    _check_operands(call.q, call.k, call.v)
+def _prepare(key: object, call: Call) -> tuple[Variant, tuple[Any, ...]]:
+    check_operands(call.q, call.k, call.v)
     compiler.counters.traces += 1
-    source, captures, bind = trace_attention(call)
-    program = compiler.program(source, call.q.device)
+    variant, captures, bind = trace_attention(call)
     if bind is not None:
         if len(_traces) >= _MAX_KEYS:
             _traces.clear()
-        _traces[key] = ((bind, program), *_traces.get(key, ()))[:_MAX_TRACES_PER_KEY]
-    return program, captures
-
-
-def _scale(scale: object) -> float:
-    if type(scale) is float:
-        return scale
-    if not isinstance(scale, numbers.Real):
-        raise TypeError(
-            f"scale must be a number, but got {type(scale).__name__}; "
-            "to scale by a tensor, multiply by it in score_mod"
-        )
-    return float(scale)
-
-
-def _check_operands(q: Tensor, k: Tensor, v: Tensor) -> None:
-    """Checks what selects a program. The program itself checks the other sizes."""
-    device = check_data("q", q)
-    for name, tensor in (("q", q), ("k", k), ("v", v)):
-        check_data(name, tensor, device)
-        if tensor.dtype != q.dtype:
-            raise TypeError(f"{name} has dtype {tensor.dtype} but q has {q.dtype}; convert one")
-        if not 1 <= tensor.shape[3] <= MAX_HEAD_DIM:
-            raise ValueError(
-                f"{name} has dim {tensor.shape[3]}; use a dim from 1 to {MAX_HEAD_DIM}"
-            )
+        _traces[key] = ((bind, variant), *_traces.get(key, ()))[:_MAX_TRACES_PER_KEY]
+    return variant, captures

@@ -1,6 +1,7 @@
 """Writes MLIR functions as text."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -40,6 +41,9 @@ class Type(NamedTuple):
         return f"tensor<{sizes}{element}>"
 
 
+LSE = Type(torch.float32, (None,) * 3)
+
+
 class Value(NamedTuple):
     name: str
     type: Type
@@ -74,40 +78,54 @@ class Block:
             self._results[op] = f"%{next(self._numbers)}"
         return self._results[op]
 
+    def inputs_of(self, *values: str) -> set[str]:
+        """The values from outside the block from which `values` are computed."""
+        needed = set(values)
+        for op, result in reversed(self._results.items()):
+            if result in needed:
+                needed.remove(result)
+                needed.update(re.findall(r"%\w+", op))
+        return needed
+
     def lines(self) -> list[str]:
         return [f"{result} = {op}" for op, result in self._results.items()]
 
 
 class Function:
-    """A function under construction: a prologue, then one op of the flashmsa dialect."""
+    """The arguments and the prologue of a function under construction."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._arguments: list[Value] = []
+        self.arguments: list[Value] = []
         self.prologue = self.new_block()
 
     def new_block(self) -> Block:
         return Block(self._numbers)
 
     def add_argument(self, type: Type) -> Value:
-        self._arguments.append(Value(f"%arg{len(self._arguments)}", type))
-        return self._arguments[-1]
+        self.arguments.append(Value(f"%arg{len(self.arguments)}", type))
+        return self.arguments[-1]
 
-    def finish(
-        self, op: Sequence[str], operands: Sequence[Value], output: Type, return_lse: bool
-    ) -> Source:
-        """Ends with the lines of `op`, whose results are an output and its log-sum-exp."""
-        both = [Value("%out", output), Value("%lse", Type(torch.float32, (None,) * 3))]
-        results = both if return_lse else both[:1]
-        arguments = ", ".join(f"{name}: {type}" for name, type in self._arguments)
-        body = [
-            *self.prologue.lines(),
-            f"{names(both)} = {op[0]}",
-            *(f"    {line}" for line in op[1:]),
-            f"    : ({types(operands)}) -> ({types(both)})",
-            f"return {names(results)} : {types(results)}",
-        ]
-        header = f"func.func @{self._name}({arguments}) -> ({types(results)}) {{"
-        codes = (ELEMENT_TYPES[value.type.dtype].code for value in self._arguments + results)
-        return Source(self._name, "\n  ".join([header, *body]) + "\n}\n", bytes(codes))
+
+def operation(
+    results: Sequence[Value], name: str, operands: Sequence[Value], clauses: Sequence[str]
+) -> list[str]:
+    """The lines of an op of the flashmsa dialect, whose signature lists `operands`."""
+    return [
+        f"{names(results)} = flashmsa.{name}",
+        *(f"    {line}" for line in clauses),
+        f"    : ({types(operands)}) -> ({types(results)})",
+    ]
+
+
+def source(
+    name: str, arguments: Sequence[Value], body: Sequence[str], results: Sequence[Value]
+) -> Source:
+    parameters = ", ".join(f"{value.name}: {value.type}" for value in arguments)
+    lines = [
+        f"func.func @{name}({parameters}) -> ({types(results)}) {{",
+        *body,
+        f"return {names(results)} : {types(results)}",
+    ]
+    codes = (ELEMENT_TYPES[value.type.dtype].code for value in (*arguments, *results))
+    return Source(name, "\n  ".join(lines) + "\n}\n", bytes(codes))

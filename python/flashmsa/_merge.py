@@ -1,14 +1,18 @@
-"""`flashmsa.merge`."""
+"""`flashmsa.merge` and its gradient."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import compiler
-from ._ir import Function, Source, Type, names
-from ._launch import check_data, run
+from . import _ir
+from ._dispatch import is_intercepted, needs_gradient
+from ._ir import LSE, Function, Source, Type, Value, names
+from ._launch import empty_lse, launch
+from ._operands import check_data
 
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -33,15 +37,54 @@ def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tenso
             raise TypeError(f"lses[{n}] must be a tensor of float32")
         if lse.device != device:
             raise ValueError(f"lses[{n}] is on {lse.device}, not {device}; use one device for all")
-    program = compiler.program(_source(tuple(out.dtype for out in outs)), device)
-    out, lse = run(program, (*outs, *lses), outs[0].shape[3], return_lse=True)
+    outs, lses = list(outs), list(lses)
+    dispatched = torch.compiler.is_dynamo_compiling() or needs_gradient(outs + lses)
+    out, lse = (_operator if dispatched or is_intercepted() else _merge)(outs, lses)
     return out, lse
+
+
+def _allocate(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
+    return torch.empty_like(outs[0]), empty_lse(outs[0])
+
+
+def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
+    results = _allocate(outs, lses)
+    launch(_source(tuple(out.dtype for out in outs)), (*outs, *lses, *results))
+    return results
 
 
 @functools.cache
 def _source(dtypes: tuple[torch.dtype, ...]) -> Source:
-    function = Function("merge")
+    function = Function()
     outs = [function.add_argument(Type(dtype, (None,) * 4)) for dtype in dtypes]
-    lses = [function.add_argument(Type(torch.float32, (None,) * 3)) for _ in dtypes]
-    op = f"flashmsa.merge outputs({names(outs)}) lses({names(lses)})"
-    return function.finish([op], outs + lses, outs[0].type, return_lse=True)
+    lses = [function.add_argument(LSE) for _ in dtypes]
+    results = [Value("%out", outs[0].type), Value("%lse", LSE)]
+    op = f"merge outputs({names(outs)}) lses({names(lses)})"
+    return _ir.source("merge", outs + lses, _ir.operation(results, op, outs + lses, []), results)
+
+
+def _save(ctx: Any, inputs: tuple[list[Tensor], list[Tensor]], output: object) -> None:
+    outs, lses = inputs
+    ctx.save_for_backward(*outs, *lses)
+
+
+def _gradients(ctx: Any, dout: Tensor, dlse: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """out = Σ wₙ outₙ and lse = log Σ exp lseₙ, where w is the softmax of the parts' lses."""
+    saved = ctx.saved_tensors
+    outs, lses = saved[: len(saved) // 2], torch.stack(saved[len(saved) // 2 :])
+    empty = lses == -math.inf
+    weights = lses.masked_fill(empty.all(0), 0).softmax(0).masked_fill(empty, 0)
+    dout = dout.float()
+    dweights = torch.stack(
+        [(dout * out.masked_fill(empty[n, ..., None], 0)).sum(3) for n, out in enumerate(outs)]
+    )
+    dlses = weights * (dweights - (weights * dweights).sum(0) + dlse)
+    douts = [
+        torch.empty_like(out).copy_(dout * weights[n, ..., None]) for n, out in enumerate(outs)
+    ]
+    return douts, list(dlses.masked_fill(empty, 0))
+
+
+_operator = torch.library.custom_op("flashmsa::merge", _merge, mutates_args=())
+_operator.register_fake(_allocate)
+_operator.register_autograd(_gradients, setup_context=_save)

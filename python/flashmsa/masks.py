@@ -15,7 +15,7 @@ from typing import SupportsIndex
 import torch
 from torch import Tensor
 
-from ._trace.named import aligned, named_mask, on_each_call, read_clamped
+from ._trace.named import begin_aligned, end_aligned, named_mask, on_each_call, read_clamped
 
 __all__ = [
     "Mask",
@@ -60,6 +60,8 @@ class Mask:
         return _Not(self)
 
     def __bool__(self) -> bool:
+        if not torch.compiler.is_dynamo_compiling() and torch._guards.CompileContext.try_get():
+            return True  # Dynamo itself asks this of whatever it is about to call.
         raise TypeError("a mask has no truth value; join masks with &, | and ~")
 
 
@@ -126,7 +128,7 @@ def per_document(mask: MaskFunction, ids: Tensor) -> Mask:
 
 def _extent(name: str, value: SupportsIndex, least: int = 0) -> tuple[str, int]:
     try:
-        number = operator.index(value)
+        number = value if type(value) is int else operator.index(value)  # Dynamo would pin it
     except TypeError:
         raise TypeError(f"{name} must be an integer, but got {type(value).__name__}") from None
     if not least <= number < 2**63:
@@ -161,13 +163,20 @@ class _GlobalTokensAt(Mask):
     positions: frozenset[int]
 
     def __call__(self, b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Tensor:
-        table = on_each_call(_position_table, self.positions)
+        table = on_each_call(_position_table, self.positions, kv_idx)
         return named_mask("global_tokens_at", q_idx, kv_idx, table)
 
 
-@functools.cache  # A captured CUDA graph may read the table at any later time.
 def _position_table(positions: frozenset[int], device: torch.device) -> Tensor:
-    return torch.tensor(sorted(positions), dtype=torch.int64, device=device)
+    if torch.compiler.is_dynamo_compiling():  # Its graph keeps the constant.
+        return torch.tensor(sorted(positions), dtype=torch.int64, device=device)
+    return _kept_position_table(positions, device)
+
+
+@functools.cache  # A captured CUDA graph may read the table at any later time.
+def _kept_position_table(positions: frozenset[int], device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # A later call may have to save it for its backward pass.
+        return torch.tensor(sorted(positions), dtype=torch.int64, device=device)
 
 
 @dataclasses.dataclass(eq=False)
@@ -202,12 +211,13 @@ class _PerDocument(Mask):
     ids: Tensor
 
     def __call__(self, b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Tensor:
-        starts = on_each_call(_document_starts, self.ids)
+        starts = on_each_call(_document_starts, self.ids, kv_idx)
         batch = [b] if starts.ndim == 2 else []
-        with aligned(q_idx) as position:
-            q_start = read_clamped(starts, *batch, position)
-            kv_start = read_clamped(starts, *batch, kv_idx)
-            return (q_start == kv_start) & self.mask(b, h, position - q_start, kv_idx - kv_start)
+        position = begin_aligned(q_idx)
+        q_start = read_clamped(starts, *batch, position)
+        kv_start = read_clamped(starts, *batch, kv_idx)
+        inside = self.mask(b, h, position - q_start, kv_idx - kv_start)
+        return end_aligned((q_start == kv_start) & inside)
 
 
 def _document_starts(ids: Tensor, device: torch.device) -> Tensor:

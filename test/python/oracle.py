@@ -1,6 +1,7 @@
 """Plain attention in PyTorch, and the rule by which flashmsa's results are held to it."""
 
 import math
+from functools import partial
 
 import torch
 
@@ -51,8 +52,10 @@ def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None):
     if mask is not None:
         keep = mask if isinstance(mask, torch.Tensor) else mask(*positions(q, k))
         scores = scores.masked_fill(~keep, -math.inf)
-    lse = scores.logsumexp(-1)
-    weights = scores.softmax(-1).masked_fill(lse[..., None] == -math.inf, 0)
+    empty = (scores == -math.inf).all(-1, keepdim=True)
+    scores = scores.masked_fill(empty, 0)  # which keeps NaN out of the gradients
+    lse = scores.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
+    weights = scores.softmax(-1).masked_fill(empty, 0)
     return weights.to(dtype) @ v, lse
 
 
@@ -78,6 +81,53 @@ def check(q, k, v, *, definition=None, **options):
         options["mask"] = definition
     assert_accurate(result, q, k, v, **options)
     return result
+
+
+def assert_gradients_accurate(gradients, plain, exact):
+    """The rule for outputs. Its floor has room for dout·v − dout·out, which cancels in float32."""
+    dtype = gradients[0].dtype
+    for n, (ours, usual, right) in enumerate(zip(gradients, plain, exact, strict=True)):
+        assert (ours.shape, ours.dtype, ours.device) == (usual.shape, usual.dtype, usual.device)
+        if ours.numel():
+            floor = torch.finfo(dtype).eps / 2 * right.abs().max() + 1e-5
+            error, allowed = (ours - right).abs().max(), 2 * (usual - right).abs().max() + floor
+            assert error <= allowed, f"gradient {n} is off by {error:.3g}, beyond {allowed:.3g}"
+
+
+def check_gradients(
+    q, k, v, *tables, score=None, definition=None, attend=flashmsa.attention, loss="out", **options
+):
+    """Differentiates `attend`, checks the gradients of q, k, v and the tables, and returns them.
+
+    `score` makes a score function from the tables. `loss` names the results that the loss uses.
+    """
+    # The error of a lone number is luck, so small tables are judged over several losses.
+    draws = 8 if any(table.numel() < 64 for table in tables) else 1
+    douts = torch.randn(draws, *q.shape[:3], v.shape[3], device=q.device).to(q.dtype)
+    dlses = torch.randn(draws, *q.shape[:3], device=q.device)
+    used = [n for n, name in enumerate(["out", "lse"]) if name in loss]
+
+    def differentiate(function, inputs):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        results = function(*leaves[:3], score_mod=score(*leaves[3:]) if score else None)
+        outputs = [results[n] for n in used]
+        return [
+            torch.autograd.grad(
+                outputs, leaves, [seeds[n] for n in used], retain_graph=True, materialize_grads=True
+            )
+            for seeds in zip(douts, dlses, strict=True)
+        ]
+
+    inputs = q, k, v, *tables
+    mask = options.get("mask") if definition is None else definition
+    oracle = partial(plain_attention, mask=mask, scale=options.get("scale"))
+    ours = differentiate(partial(attend, return_lse=True, **options), inputs)
+    plain = differentiate(partial(oracle, dtype=q.dtype), inputs)
+    exact = differentiate(partial(oracle, dtype=torch.float64), [x.double() for x in inputs])
+    assert_gradients_accurate(
+        *([torch.stack(x) for x in zip(*run, strict=True)] for run in (ours, plain, exact))
+    )
+    return ours[0]
 
 
 def visible_pairs(mask, device, q_len, kv_len, *, batch=2, heads=2):

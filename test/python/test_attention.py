@@ -1,11 +1,10 @@
 """Shapes, types, layouts and scales."""
 
-import math
-
 import pytest
 import torch
 
 import flashmsa
+from layouts import LAYOUTS, stored_as
 from oracle import assert_accurate, causal, check, random_qkv
 
 
@@ -74,29 +73,6 @@ def test_grouped_heads(device, heads, kv_heads):
     check(q, k, v, mask=lambda b, h, q, k: k <= q + 3 * h - b)
 
 
-def _stored_as(order):
-    inverse = [order.index(axis) for axis in range(4)]
-    return lambda x: x.permute(order).contiguous().permute(inverse)
-
-
-def _inside(x, padding, start=0):
-    """The same values in a buffer of NaN that is larger by `padding` along each axis."""
-    shape = [size + extra for size, extra in zip(x.shape, padding, strict=True)]
-    buffer = x.new_full([start + math.prod(shape)], math.nan)[start:].view(shape)
-    return buffer[tuple(map(slice, x.shape))].copy_(x)
-
-
-LAYOUTS = {
-    "length_before_heads": _stored_as([0, 2, 1, 3]),
-    "length_first": _stored_as([2, 0, 1, 3]),
-    "dim_before_length": _stored_as([0, 1, 3, 2]),
-    "padded": lambda x: _inside(x, [0, 1, 9, 64]),
-    "odd_rows": lambda x: _inside(x, [0, 0, 0, 3]),
-    "base_off_by_one": lambda x: _inside(x, [0, 0, 0, 0], start=1),
-    "every_other_element": lambda x: x.repeat_interleave(2, 3)[..., ::2],
-}
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.sanitize
 def test_layout_does_not_change_the_result(device, layout):
@@ -123,7 +99,7 @@ def test_expanded_queries(device):
 @pytest.mark.parametrize("value_dim", [64, 128])
 def test_output_has_the_layout_of_q(device, order, value_dim):
     q, k, v = random_qkv(device, 70, value_dim=value_dim)
-    out, _ = check(_stored_as(order)(q), k, v, mask=causal)
+    out, _ = check(stored_as(order)(q), k, v, mask=causal)
     assert out.permute(order).is_contiguous()
 
 
@@ -150,12 +126,3 @@ def test_inference_mode(device):
     with torch.inference_mode():
         limit = torch.arange(200, device=device) // 2
         check(*random_qkv(device), mask=lambda b, h, q, k: k <= limit[q])
-
-
-def test_under_torch_compile():
-    q, k, v = random_qkv("cpu")
-
-    def layer(q):
-        return flashmsa.attention(-q, k, v, mask=causal) * 2
-
-    assert torch.equal(torch.compile(layer, backend="eager")(q), layer(q))

@@ -143,15 +143,6 @@ def test_bad_named_mask(make, error, message):
         make()
 
 
-@pytest.mark.parametrize("leaf", range(4), ids=["q", "k", "v", "captured"])
-def test_backward_raises(device, leaf):
-    q, k, v, slope = tensors = [*random_qkv(device, 8), torch.rand(2, device=device)]
-    tensors[leaf].requires_grad_()
-    for result in check(q, k, v, score_mod=lambda s, b, h, q, k: s + slope[h] * k):
-        with pytest.raises(NotImplementedError, match="no backward pass"):
-            result.sum().backward()
-
-
 def test_no_grad(device):
     q, k, v = random_qkv(device, 8)
     with torch.no_grad():

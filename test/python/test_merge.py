@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import flashmsa
-from oracle import assert_accurate, check, random_qkv
+from oracle import assert_accurate, check, check_gradients, random_qkv
 
 
 @pytest.mark.parametrize("sizes", [[300], [1, 299], [130, 0, 170]], ids=str)
@@ -37,11 +37,29 @@ def test_empty_rows_add_nothing(device):
     torch.testing.assert_close(lse, lses[0])
 
 
-def test_backward_raises(device):
+@pytest.mark.parametrize("loss", ["out", "lse", "out and lse"])
+def test_gradients_of_the_parts_give_those_of_the_whole(device, loss):
+    def in_parts(q, k, v, mask, **options):
+        keys = torch.arange(k.shape[2], device=device).split([130, 170])
+        parts = [
+            flashmsa.attention(q, k[:, :, n], v[:, :, n], mask=mask[:, n], **options) for n in keys
+        ]
+        return flashmsa.merge(*zip(*parts, strict=True))
+
+    mask = torch.rand(90, 300, device=device) < 0.5
+    mask[:20, :130] = mask[10:30, 130:] = False
+    check_gradients(*random_qkv(device, 90, 300), attend=in_parts, mask=mask, loss=loss)
+
+
+def test_empty_rows_get_no_gradient(device):
     outs = torch.randn(2, 1, 1, 2, 8, device=device).bfloat16()
-    lses = torch.zeros(2, 1, 1, 2, device=device, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        flashmsa.merge(outs, lses)[0].sum().backward()
+    lses = torch.tensor([[0.5, -math.inf], [-math.inf, -math.inf]], device=device).view(2, 1, 1, 2)
+    live = lses > -math.inf
+    outs[~live] = math.nan
+    results = flashmsa.merge(outs.requires_grad_(), lses.requires_grad_())
+    douts, dlses = torch.autograd.grad(results, (outs, lses), [*map(torch.ones_like, results)])
+    assert torch.equal(douts, live[..., None].expand_as(outs).bfloat16())
+    assert torch.equal(dlses, live.float())
 
 
 def test_bad_parts(device):

@@ -21,6 +21,12 @@ from .scalar import Scalar
 
 MAX_RANK = 8
 
+_NUMBER_DTYPES = [
+    (bool, torch.bool),
+    (int | torch.SymInt, torch.int64),
+    (float | torch.SymFloat, torch.float32),
+]
+
 Size: TypeAlias = Any  # an int, or a Number that holds one
 Index: TypeAlias = tuple[Scalar, ...]
 
@@ -101,7 +107,7 @@ def dtype_of(operand: Operand) -> torch.dtype:
     if isinstance(operand, Array):
         return operand.dtype
     value = example(operand)
-    for kind, dtype in ((bool, torch.bool), (int, torch.int64), (float, torch.float32)):
+    for kind, dtype in _NUMBER_DTYPES:
         if isinstance(value, kind):
             return dtype
     raise TraceError(f"expected a tensor or a number, but got {type(value).__name__}")

@@ -1,4 +1,4 @@
-"""Writes the function for one call of `flashmsa.attention`."""
+"""Finds the variant for one call of `flashmsa.attention`."""
 
 import inspect
 import warnings
@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._ir import Function, Source, Type, names
+from .._ir import Function, Type
+from .._variant import SCORE, Variant
 from ..errors import RetraceWarning, TraceError
 from . import scalar
 from .array import Array, TableDeviceError, dtype_of, element, of_scalar
 from .capture import Capturer
 from .context import Trace, current
 from .named import read_clamped
+from .number import SYMBOLIC_TYPES
 from .replay import Binder, NotReplayableError, Variable
 from .tensor import Traced, unwrap
 
@@ -30,11 +32,10 @@ class Call(NamedTuple):
     mask: Any
     score_mod: Any
     has_scale: bool
-    return_lse: bool
 
 
 class Tracing(NamedTuple):
-    source: Source
+    variant: Variant
     # The function's arguments after q, k, v and the scale.
     captures: tuple[Any, ...]
     # From (q, k, mask, score_mod) of a later call to its captures. None if there is no replay.
@@ -49,12 +50,13 @@ def trace_attention(call: Call) -> Tracing:
     _check_arity("mask", call.mask, "b, h, q_idx, kv_idx")
     _check_arity("score_mod", call.score_mod, "score, b, h, q_idx, kv_idx")
     try:
-        return _trace(call, with_replay=True)
+        return _trace(call, real_numbers=None)
     except TableDeviceError:
         raise
     except Exception as error:
         reason = str(error) if isinstance(error, NotReplayableError) else f"it meets {error!r}"
-    tracing = _trace(call, with_replay=False)
+    # With real captures, a literal cannot be told from a number that will change.
+    tracing = _trace(call, real_numbers=(int, float, *SYMBOLIC_TYPES))
     warnings.warn(
         f"the mask or score function is traced again on every call, because {reason}; "
         "move that step out of the function",
@@ -62,6 +64,11 @@ def trace_attention(call: Call) -> Tracing:
         stacklevel=4,
     )
     return tracing
+
+
+def trace_graph(call: Call) -> Tracing:
+    """Traces functions out of Dynamo's graph, in which only the symbolic numbers can change."""
+    return _trace(call, real_numbers=SYMBOLIC_TYPES)
 
 
 def _check_arity(name: str, function: Any, parameters: str) -> None:
@@ -78,17 +85,20 @@ def _check_arity(name: str, function: Any, parameters: str) -> None:
         pass  # A compiled function need not declare its parameters.
 
 
-def _trace(call: Call, with_replay: bool) -> Tracing:
-    function = Function("attention")
+def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
+    """With `real_numbers`, runs on the real captures and passes such numbers at run time."""
+    with_replay = real_numbers is None
+    function = Function()
     query_type, value_type = (
-        Type(x.dtype, (None, None, None, x.shape[3])) for x in (call.q, call.v)
+        Type(x.dtype, (None, None, None, int(x.shape[3]))) for x in (call.q, call.v)
     )
     operands = [function.add_argument(type) for type in (query_type, query_type, value_type)]
-    op = [f"flashmsa.attention {names(operands)}"]
+    clauses: list[str] = []
+    regions: list[str] = []
     if call.has_scale:
-        op[0] += f" scale({function.add_argument(Type(torch.float32)).name})"
+        clauses.append(f"scale({function.add_argument(Type(torch.float32)).name})")
 
-    trace = Trace(function, operands[0], operands[1], call.q.device)
+    trace = Trace(function, operands[0], operands[1], call.q.device, real_numbers or ())
     replay = trace.replay
     q, k, mask, score_mod = map(replay.parameter, (call.q, call.k, call.mask, call.score_mod))
     capturer = Capturer(replay)
@@ -105,18 +115,26 @@ def _trace(call: Call, with_replay: bool) -> Tracing:
                 raise ValueError(
                     f"mask has shape {list(call.mask.shape)}; it must broadcast to {shape}"
                 )
-            op += _region("mask", _table_reader(stand_in(mask)))
+            regions += _region("mask", _table_reader(stand_in(mask)))
         elif call.mask is not None:
-            op += _region("mask", stand_in(mask))
+            regions += _region("mask", stand_in(mask))
         if call.score_mod is not None:
-            op += _region("score", stand_in(score_mod))
+            regions += _region("score", stand_in(score_mod))
     capturer.finish()
     if with_replay and replay.failure:
         raise NotReplayableError(replay.failure)
 
     variables = list(trace.arguments)
+    variant = Variant(
+        tuple(function.arguments),
+        tuple(function.prologue.lines()),
+        tuple(clauses),
+        tuple(regions),
+        tuple(sorted(trace.score_inputs)),
+        tuple(sorted(trace.detached & trace.score_inputs)),
+    )
     return Tracing(
-        function.finish(op, operands, value_type, call.return_lse),
+        variant,
         tuple(variable.value for variable in variables),
         replay.compile(variables) if with_replay else None,
     )
@@ -139,11 +157,13 @@ def _table_reader(mask: torch.Tensor) -> Callable[..., torch.Tensor]:
 
 def _region(keyword: str, function: Callable[..., Any]) -> Sequence[str]:
     trace, is_mask = current(), keyword == "mask"
-    trace.block = trace.function.new_block()
-    scores = [] if is_mask else [scalar.named("%s", torch.float32)]
+    trace.block, trace.detached = trace.function.new_block(), set()
+    scores = [] if is_mask else [scalar.named(SCORE, torch.float32)]
     positions = [scalar.from_index(name, _POSITION_BOUNDS) for name in _POSITIONS]
     returned = function(*(Traced.of(of_scalar(value)) for value in scores + positions))
     result = _mask_result(returned) if is_mask else _result("score_mod", returned, torch.float32)
+    if not is_mask:
+        trace.score_inputs = trace.block.inputs_of(result.name)
     body = [*trace.block.lines(), f"flashmsa.yield {result.name} : {result.type}"]
     arguments = ", ".join([score.name for score in scores] + _POSITIONS)
     return [f"{keyword}({arguments}) {{", *(f"  {line}" for line in body), "}"]

@@ -17,7 +17,14 @@ _current: contextvars.ContextVar["Trace"] = contextvars.ContextVar("flashmsa_tra
 class Trace:
     """Joins the function being written to the replay that will supply its arguments."""
 
-    def __init__(self, function: Function, query: Value, key: Value, device: torch.device) -> None:
+    def __init__(
+        self,
+        function: Function,
+        query: Value,
+        key: Value,
+        device: torch.device,
+        real_numbers: tuple[type, ...],
+    ) -> None:
         self.function = function
         self.query = query
         self.key = key
@@ -26,9 +33,14 @@ class Trace:
         self.block = function.prologue
         # Makes the stand-in for a variable. None when the function runs on its real captures.
         self.capture: Callable[[Variable], Any] | None = None
-        # Whether the query positions in use already count from the first key.
-        self.aligned = False
+        # The types of the real numbers that become arguments. Others are compiled in.
+        self.real_numbers = real_numbers
+        # Above 0 while the query positions in use already count from the first key.
+        self.aligned = 0
         self.arguments: dict[Variable, Value] = {}
+        # The values from outside a region on which the score, and any `detach`, depend.
+        self.score_inputs: set[str] = set()
+        self.detached: set[str] = set()
 
     def argument(self, variable: Variable, type: Type) -> Value:
         """The argument of the function through which `variable` is passed."""

@@ -1,7 +1,7 @@
 """What `flashmsa.masks` needs from a trace."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +16,34 @@ from .tensor import Traced, unwrap
 
 # These divide, so they are compiled in.
 _DIVISORS = frozenset(["step", "size", "count"])
+
+
+Primitive = Callable[..., torch.Tensor]
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+def _primitive(dtype: torch.dtype | None) -> Callable[[Primitive], Primitive]:
+    """Marks a function that writes IR, and that Dynamo therefore has to put off.
+
+    Its result is one element of `dtype`, or failing that of the dtype of its first argument.
+    """
+
+    def decorate(function: Primitive) -> Primitive:
+        name = function.__name__
+        PRIMITIVES[name] = function
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> torch.Tensor:
+            if not torch.compiler.is_dynamo_compiling():
+                return function(*args, **kwargs)
+            from .deferred import primitive
+
+            result: torch.Tensor = primitive(name, dtype or args[0].dtype, args, kwargs)
+            return result
+
+        return call
+
+    return decorate
 
 
 def _position(value: Any) -> Scalar:
@@ -36,6 +64,7 @@ def _alignment() -> Scalar:
     return scalar.from_index(emit(f"arith.subi {keys}, {queries} : index"), (-(2**31), 2**31))
 
 
+@_primitive(torch.bool)
 def named_mask(
     op: str, query: torch.Tensor, key: torch.Tensor, table: Any = None, **parameters: Any
 ) -> torch.Tensor:
@@ -51,24 +80,32 @@ def named_mask(
     return Traced.of(of_scalar(scalar.emit(text + types, torch.bool)))
 
 
-@contextlib.contextmanager
-def aligned(query: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Gives the query's position among the keys, which named masks then take as it is."""
+@_primitive(torch.int64)
+def begin_aligned(query: torch.Tensor) -> torch.Tensor:
+    """The query's position among the keys, which named masks take as it is until `end_aligned`."""
     trace = current()
-    before, trace.aligned = trace.aligned, True
-    try:
-        yield query if before else Traced.of(of_scalar(_position(query) + _alignment()))
-    finally:
-        trace.aligned = before
+    trace.aligned += 1
+    return query if trace.aligned > 1 else Traced.of(of_scalar(_position(query) + _alignment()))
 
 
+@_primitive(None)
+def end_aligned(result: torch.Tensor) -> torch.Tensor:
+    current().aligned -= 1
+    return result
+
+
+@_primitive(None)
 def read_clamped(table: torch.Tensor, *indices: torch.Tensor) -> torch.Tensor:
     """Reads an element as the dialect does: a negative index means the first."""
     return Traced.of(of_scalar(unwrap(table).at(tuple(map(_position, indices)))))
 
 
-def on_each_call(function: Callable[[Any, torch.device], torch.Tensor], argument: Any) -> Any:
+def on_each_call(
+    function: Callable[[Any, torch.device], torch.Tensor], argument: Any, position: torch.Tensor
+) -> Any:
     """Derives a table from `argument`, for the device of the attention, before each launch."""
+    if torch.compiler.is_dynamo_compiling():
+        return function(argument, position.device)
     trace = current()
     if trace.capture is None:
         return function(argument, trace.device)

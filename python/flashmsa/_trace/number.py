@@ -3,8 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .context import current
 from .replay import StandIn, Variable, is_replayable
+
+# What stands for an int or a float while PyTorch traces with dynamic shapes.
+SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat)
 
 _ARITHMETIC = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
@@ -73,7 +78,7 @@ class Number(StandIn):
 def number(variable: Variable) -> Number | bool:
     """The stand-in for an int or a float. A bool stands for itself."""
     replay = current().replay
-    if type(variable.value) is bool:
+    if type(variable.value) in (bool, torch.SymBool):
         return replay.decide("{}", variable)
     replay.require("type({}) is {}", variable, type(variable.value))
     return Number(variable)
@@ -81,7 +86,13 @@ def number(variable: Variable) -> Number | bool:
 
 def pinned(value: Any) -> Any:
     """The real value of a Number, which is thereby compiled in. Anything else is unchanged."""
-    return current().replay.pin(value.variable) if isinstance(value, Number) else value
+    if not isinstance(value, Number):
+        return value
+    real = value.variable.value
+    if isinstance(real, SYMBOLIC_TYPES):
+        real = int(real) if isinstance(real, torch.SymInt) else float(real)
+    current().replay.require("{} == {}", value, real)
+    return real
 
 
 def example(value: Any) -> Any:

@@ -134,7 +134,7 @@ def _integer_power(x: Scalar, exponent: Scalar) -> Scalar:
 
 def _pow(input: Operand, exponent: Operand) -> Array:
     is_real = promote(input, exponent).is_floating_point
-    if isinstance(example(exponent), int):
+    if isinstance(example(exponent), int | torch.SymInt):
         exponent = pinned(exponent)
     if isinstance(exponent, int | float) and exponent in range(65):
         count = int(exponent)

@@ -70,7 +70,7 @@ class Replay:
     def __init__(self) -> None:
         self.failure: str | None = None
         self._parameters: list[str] = []
-        self._constants: dict[str, Any] = {}
+        self._constants: dict[str, Variable] = {}
         self._scope: dict[str, Any] = {}
         self._steps: list[_Step] = []
         self._reads: dict[str, Variable] = {}
@@ -82,8 +82,10 @@ class Replay:
 
     def constant(self, value: Any) -> Variable:
         name = f"c{id(value)}"
-        self._constants[name] = self._scope[name] = value
-        return Variable(name, value)
+        self._scope[name] = value
+        shared = self._constants.setdefault(name, Variable(name, value))
+        # Python makes equal numbers one object as it pleases, which must not change the program.
+        return Variable(name, value) if type(value) in (int, float) else shared
 
     def read(self, template: str, *operands: Any) -> Variable:
         """Evaluates an expression that has no side effect."""
@@ -136,7 +138,7 @@ class Replay:
             "  except Exception:",  # The trace that follows raises it again.
             "    return None",
         ]
-        scope = {name: value for name, value in self._constants.items() if name in live}
+        scope = {name: self._scope[name] for name in self._constants if name in live}
         exec("\n".join(lines), scope)
         binder: Binder = scope["bind"]
         return binder

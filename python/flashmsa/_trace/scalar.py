@@ -1,5 +1,6 @@
 """Scalars of the program being written, with PyTorch's arithmetic on them."""
 
+import ctypes
 import dataclasses
 import struct
 from collections.abc import Callable
@@ -149,8 +150,7 @@ def constant(value: bool | int | float, dtype: torch.dtype) -> Scalar:
     if dtype == torch.float64:
         return emit(f"arith.constant 0x{struct.pack('>d', value).hex()} : f64", dtype)
     if dtype.is_floating_point:
-        single = torch.tensor(value, dtype=torch.float64, device="cpu").float().item()
-        bits = struct.pack(">f", single).hex()
+        bits = struct.pack(">f", ctypes.c_float(value).value).hex()
         return cast(emit(f"arith.constant 0x{bits} : f32", torch.float32), dtype)
     low, high = limits(dtype)
     wrapped = (int(value) - low) % (high - low + 1) + low
@@ -162,8 +162,10 @@ def from_number(value: Number | bool | int | float, dtype: torch.dtype) -> Scala
     if not isinstance(value, Number):
         return constant(value, dtype)
     trace, variable = current(), value.variable
-    if isinstance(variable.value, float):
+    if isinstance(variable.value, float | torch.SymFloat):
         passed = torch.float32
+    elif isinstance(variable.value, torch.SymInt) and not variable.value.node.has_hint():
+        passed = torch.int64  # It comes from the contents of a tensor.
     elif trace.replay.decide("-0x80000000 <= {} < 0x80000000", variable):
         passed = torch.int32  # which tells the compiler that sums and products cannot overflow
     else:

@@ -24,6 +24,7 @@ from .array import (
     generate,
     promote,
 )
+from .context import current
 from .number import compute, pinned
 from .pointwise import Rule, arithmetic
 from .scalar import Scalar
@@ -273,6 +274,18 @@ def _to(input: Array, *args: Any, **kwargs: Any) -> Array:
     return input
 
 
+def _detach(input: Array) -> Array:
+    """The dialect cannot stop a gradient, so this notes which ones would be wrong."""
+
+    def at(index: Index) -> Scalar:
+        value, trace = input.at(index), current()
+        if value.is_float:
+            trace.detached |= trace.block.inputs_of(value.name)
+        return value
+
+    return generate(input.dtype, input.shape, at)
+
+
 _CASTS = {
     "bool": torch.bool, "byte": torch.uint8, "char": torch.int8, "short": torch.int16,
     "int": torch.int32, "long": torch.int64, "half": torch.float16, "bfloat16": torch.bfloat16,
@@ -308,7 +321,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "arange": _arange,
     "to type_as": _to,
     **{name: functools.partial(convert, dtype=dtype) for name, dtype in _CASTS.items()},
-    "clone contiguous detach positive __pos__": lambda input: input,
+    "clone contiguous positive __pos__": lambda input: input,
+    "detach": _detach,
     "dtype": lambda input: input.dtype,
     "shape": lambda input: input.shape,
     "size": lambda input, dim=None: input.shape if dim is None else input.shape[dim],

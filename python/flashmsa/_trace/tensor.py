@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,6 +15,7 @@ from .number import Number
 from .replay import StandIn, Variable, is_replayable
 
 Operator = Callable[..., Any]
+_Subclass = TypeVar("_Subclass", bound=torch.Tensor)
 
 _NEEDS_VALUE = {
     "__bool__": "`if`, `and`, `or`, `not`, min(), max() or a chained comparison is applied to a "
@@ -28,6 +29,12 @@ _NEEDS_VALUE = {
 }
 
 
+def placeholder(cls: type[_Subclass]) -> _Subclass:
+    """An instance that holds no data, made unseen by fake tensors and other dispatch modes."""
+    with torch._C._DisableTorchDispatch():
+        return torch.empty((), device="meta").as_subclass(cls)
+
+
 class Traced(torch.Tensor, StandIn):
     """Holds no data: every function of PyTorch that is applied to it goes to `dispatch`."""
 
@@ -37,7 +44,7 @@ class Traced(torch.Tensor, StandIn):
 
     @staticmethod
     def of(array: Array, captured: bool = False) -> "Traced":
-        tensor = torch.empty((), device="meta").as_subclass(Traced)
+        tensor = placeholder(Traced)
         tensor.array, tensor.owner, tensor.captured = array, current(), captured
         return tensor
 
@@ -73,7 +80,7 @@ def unwrap(value: Any) -> Any:
         return value.array
     if isinstance(value, torch.Tensor):
         # It may have been made inside the function, where no device is at hand.
-        real = value.to(trace.device) if value.ndim else value
+        real = value.to(trace.device) if value.ndim and value.device != trace.device else value
         return table(trace.replay.constant(real))
     if isinstance(value, tuple | list):
         return (list if isinstance(value, list) else tuple)(map(unwrap, value))
@@ -81,8 +88,7 @@ def unwrap(value: Any) -> Any:
         return slice(*unwrap((value.start, value.stop, value.step)))
     if type(value).__module__ == "numpy" and value.ndim == 0:
         value = value.item()
-    if trace.capture is None and type(value) in (int, float):
-        # With real captures, a literal cannot be told from a number that will change.
+    if type(value) in trace.real_numbers:
         return Number(trace.replay.constant(value))
     return value
 
@@ -133,6 +139,8 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     trace = current()
     operator = operators().get(function)
     replayable = trace.capture is not None and is_replayable([*args, *kwargs.values()])
+    if replayable and operator is structural.OPERATORS["detach"]:
+        operator = None  # The replay makes a table of its own, which needs no gradient.
     if operator is None:
         name = _name(function)
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):

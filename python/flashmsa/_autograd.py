@@ -1,0 +1,93 @@
+"""The gradient of attention. One formula serves the operator and the shorter way around it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _operators
+from ._dispatch import is_intercepted, needs_gradient
+from ._operators import Arguments, Packed, pack, unpack
+from ._variant import Variant
+
+
+def attend(
+    variant: Variant, arguments: Arguments, deterministic: bool, return_lse: bool
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Runs a variant by the shortest way on which nobody misses the call."""
+    recorded = needs_gradient(arguments)
+    results: tuple[Tensor, Tensor]
+    if is_intercepted():
+        results = _operators.forward_operator(*pack(variant, arguments), deterministic)
+    elif recorded:
+        results = _Attention.apply(variant, deterministic, *arguments)  # type: ignore[no-untyped-call]
+    elif return_lse:
+        results = _operators.forward(variant, arguments)
+    else:
+        return _operators.forward_without_lse(variant, arguments)
+    return results if return_lse else results[0]
+
+
+def _save(
+    ctx: Any, variant: Variant, arguments: Arguments, deterministic: bool, results: Sequence[Tensor]
+) -> None:
+    ctx.variant, ctx.deterministic = variant, deterministic
+    ctx.numbers = [None if isinstance(x, Tensor) else x for x in arguments]
+    ctx.save_for_backward(*results, *[x if isinstance(x, Tensor) else None for x in arguments])
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(
+    ctx: Any, needed: Sequence[bool], dout: Tensor | None, dlse: Tensor | None
+) -> list[Tensor | None]:
+    """One for each argument of the variant."""
+    out, lse, *tensors = ctx.saved_tensors
+    arguments = tuple(n if x is None else x for x, n in zip(tensors, ctx.numbers, strict=True))
+    variant, wrt = ctx.variant, ctx.variant.wrt(needed)
+    if dout is None:
+        dout = out.new_zeros(out.shape[3]).expand_as(out)
+
+    inputs = out, lse, dout, dlse
+    if torch.is_grad_enabled() or is_intercepted():
+        packed = pack(variant, arguments)
+        results = _operators.backward_operator(*packed, *inputs, list(wrt), ctx.deterministic)
+    else:
+        results = _operators.backward(variant, arguments, *inputs, wrt, ctx.deterministic)
+
+    gradients = [*results[:3], *[None] * (len(arguments) - 3)]
+    for n, gradient in zip(wrt, results[3:], strict=True):
+        gradients[n] = gradient.to(arguments[n])
+    return gradients
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, variant: Variant, deterministic: bool, *arguments: Any
+    ) -> tuple[Tensor, Tensor]:
+        results = _operators.forward(variant, arguments)
+        _save(ctx, variant, arguments, deterministic, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(ctx, ctx.needs_input_grad[2:], dout, dlse)
+
+
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    packed, deterministic = Packed(*inputs[:-1]), inputs[-1]
+    ctx.tables = [n for n, kind in enumerate(packed.kinds, 3) if kind == "t"]
+    _save(ctx, *unpack(packed), deterministic, output)
+
+
+def _operator_gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
+    _, _, _, tables, *rest = ctx.needs_input_grad
+    needed = dict(zip(ctx.tables, tables, strict=True))
+    gradients = _gradients(ctx, [needed.get(n, False) for n in range(len(ctx.numbers))], dout, dlse)
+    # PyTorch takes an empty list of numbers for one of tensors, and wants an empty list back.
+    nothing: list[Any] = [[] if item == [] else None for item in rest]
+    return *gradients[:3], [gradients[n] for n in ctx.tables], *nothing
+
+
+_operators.forward_operator.register_autograd(_operator_gradients, setup_context=_save_operator)

@@ -1,0 +1,160 @@
+"""The two passes of attention, as plain functions and as operators of PyTorch.
+
+The functions take the arguments of a variant in order. An operator's schema wants them sorted by
+kind, so `pack` parts them and `unpack` joins them again.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+
+from ._launch import empty_lse, empty_output, launch
+from ._variant import Variant, parse
+
+Arguments = tuple[Any, ...]
+
+
+def forward(variant: Variant, arguments: Arguments) -> tuple[Tensor, Tensor]:
+    results = empty_results(*arguments[:3])
+    launch(variant.forward(return_lse=True), arguments + results)
+    return results
+
+
+def forward_without_lse(variant: Variant, arguments: Arguments) -> Tensor:
+    out = empty_output(arguments[0], arguments[2].shape[3])
+    launch(variant.forward(return_lse=False), (*arguments, out))
+    return out
+
+
+def backward(
+    variant: Variant,
+    arguments: Arguments,
+    out: Tensor,
+    lse: Tensor,
+    dout: Tensor,
+    dlse: Tensor | None,
+    wrt: tuple[int, ...],
+    deterministic: bool,
+) -> list[Tensor]:
+    """dq, dk and dv, then a float32 gradient for each argument that `wrt` lists."""
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+    source = variant.backward(dlse is not None, wrt, deterministic)
+    inputs = (out, lse, dout) if dlse is None else (out, lse, dout, dlse)
+    gradients = _empty_gradients(arguments, wrt)
+    launch(source, (*arguments, *inputs, *gradients))
+    return gradients
+
+
+def empty_results(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    return empty_output(q, v.shape[3]), empty_lse(q)
+
+
+def _empty_gradients(arguments: Arguments, wrt: Sequence[int]) -> list[Tensor]:
+    gradients = [torch.empty_like(operand) for operand in arguments[:3]]
+    device = arguments[0].device
+    gradients += [torch.empty_like(arguments[n], dtype=torch.float32, device=device) for n in wrt]
+    return gradients
+
+
+class Packed(NamedTuple):
+    """The first arguments of both operators."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    tables: list[Tensor]
+    ints: list[int]
+    floats: list[float]
+    kinds: str  # t, i or f for each argument after v
+    variant: str
+
+
+def pack(variant: Variant, arguments: Arguments) -> Packed:
+    q, k, v, *rest = arguments
+    groups: dict[str, list[Any]] = {"t": [], "i": [], "f": []}
+    kinds = ""
+    for x in rest:
+        kinds += "t" if isinstance(x, Tensor) else "i" if isinstance(x, int | torch.SymInt) else "f"
+        groups[kinds[-1]].append(x)
+    return Packed(q, k, v, groups["t"], groups["i"], groups["f"], kinds, variant.text)
+
+
+def unpack(packed: Packed) -> tuple[Variant, Arguments]:
+    """Checks what a program takes on trust: the dtype and the device of each tensor."""
+    groups = {"t": iter(packed.tables), "i": iter(packed.ints), "f": iter(packed.floats)}
+    arguments = (*packed[:3], *(next(groups[kind]) for kind in packed.kinds))
+    variant = parse(packed.variant)
+    for argument, (name, type) in zip(arguments, variant.arguments, strict=True):
+        if isinstance(argument, Tensor):
+            device = torch.device("cpu") if type.shape is None else packed.q.device
+            _check(name, argument, type.dtype, device)
+        elif type.shape is not None:
+            raise TypeError(f"{name} must be a tensor, but got a number")
+    return variant, arguments
+
+
+def _check(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device) -> None:
+    if tensor.dtype != dtype or tensor.device != device:
+        raise TypeError(
+            f"{name} must be {dtype} on {device}, but is {tensor.dtype} on {tensor.device}"
+        )
+
+
+@torch.library.custom_op("flashmsa::attention", mutates_args=())
+def forward_operator(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    tables: list[Tensor],
+    ints: list[int],
+    floats: list[float],
+    kinds: str,
+    variant: str,
+    deterministic: bool,
+) -> tuple[Tensor, Tensor]:
+    return forward(*unpack(Packed(q, k, v, tables, ints, floats, kinds, variant)))
+
+
+@torch.library.custom_op("flashmsa::attention_backward", mutates_args=())
+def backward_operator(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    tables: list[Tensor],
+    ints: list[int],
+    floats: list[float],
+    kinds: str,
+    variant: str,
+    out: Tensor,
+    lse: Tensor,
+    dout: Tensor,
+    dlse: Tensor | None,
+    wrt: list[int],
+    deterministic: bool,
+) -> list[Tensor]:
+    for name, tensor in (("out", out), ("dout", dout)):
+        _check(name, tensor, q.dtype, q.device)
+    for name, row in (("lse", lse), ("dlse", dlse)):
+        if row is not None:
+            _check(name, row, torch.float32, q.device)
+    call = unpack(Packed(q, k, v, tables, ints, floats, kinds, variant))
+    return backward(*call, out, lse, dout, dlse, tuple(wrt), deterministic)
+
+
+def _fake_backward(*inputs: Any) -> list[Tensor]:
+    *packed, _out, _lse, _dout, _dlse, wrt, _deterministic = inputs
+    return _empty_gradients(unpack(Packed(*packed))[1], wrt)
+
+
+def _second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
+    raise NotImplementedError(
+        "flashmsa.attention has no second derivative; detach its gradients, or compute them "
+        "without create_graph=True"
+    )
+
+
+forward_operator.register_fake(empty_results)
+backward_operator.register_fake(_fake_backward)
+backward_operator.register_autograd(_second_derivative)
