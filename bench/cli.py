@@ -5,7 +5,7 @@ import dataclasses
 import fnmatch
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -13,9 +13,9 @@ import torch
 import flashmsa
 
 from . import report
-from .contenders import FLASHMSA, Contender
+from .contenders import BACKWARD, FLASHMSA, FLEX, FORWARD, PASSES, Contender
 from .precompile import Job, precompile
-from .targets import TARGETS
+from .targets import TARGETS, Target
 from .worker import Worker
 from .workloads import WORKLOADS
 
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             record = {"card": worker.card, "torch": torch.__version__, "results": rows}
             args.json.write_text(json.dumps(record, indent=1) + "\n")
 
-    table = report.table(worker.card, results)
+    table = report.tables(worker.card, results)
     if args.markdown:
         args.markdown.write_text(table, encoding="utf-8")
     print(f"\n{table}", end="")
@@ -51,6 +51,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
+    add("--passes", nargs="+", choices=PASSES, default=[FORWARD], help="the passes to time")
     add("--peers", action=argparse.BooleanOptionalAction, default=True, help="time the peers too")
     add(
         "--options",
@@ -59,7 +60,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help='pipeline options, one string for each schedule to time; "" is the default schedule',
     )
     add("--json", type=Path, metavar="FILE", help="rewritten after each result")
-    add("--markdown", type=Path, metavar="FILE", help="receives the final table")
+    add("--markdown", type=Path, metavar="FILE", help="receives the final tables")
     add("--timeout", type=float, default=20, metavar="SECONDS", help="for one timing of flashmsa")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--shrink", type=int, metavar="LENGTH", help="small shapes, to try the benchmark itself")
@@ -80,9 +81,16 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
     jobs = []
     for workload in WORKLOADS:
         if any(fnmatch.fnmatch(workload.name, pattern) for pattern in args.only):
-            contenders = [Contender(FLASHMSA, options) for options in args.options]
-            if args.peers and (peer := TARGETS[workload.name].peer):
-                contenders.append(Contender(peer))
             sized = workload.shrunk(args.shrink) if args.shrink else workload
-            jobs += [(sized, contender) for contender in contenders]
+            jobs += [(sized, contender) for contender in _contenders(TARGETS[workload.name], args)]
     return jobs
+
+
+def _contenders(target: Target, args: argparse.Namespace) -> Iterator[Contender]:
+    # FlexAttention has no backward pass on the CPU.
+    peer_passes = [FORWARD] if target.peer in FLEX and args.device == "cpu" else [FORWARD, BACKWARD]
+    for timed_pass in PASSES if target.backward else [FORWARD]:
+        if timed_pass in args.passes:
+            yield from (Contender(FLASHMSA, options, timed_pass) for options in args.options)
+            if args.peers and target.peer and timed_pass in peer_passes:
+                yield Contender(target.peer, "", timed_pass)

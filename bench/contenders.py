@@ -1,7 +1,7 @@
 """flashmsa and its peers, each as a function of no arguments that computes a workload."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,20 +16,49 @@ FLASHMSA = "flashmsa"
 # The block size and compile mode of each FlexAttention peer.
 FLEX = {"flex128": (128, None), "flex64": (64, "max-autotune-no-cudagraphs")}
 
-Run = Callable[[], torch.Tensor]
+# The last is flashmsa's backward pass in its deterministic mode.
+PASSES = FORWARD, BACKWARD, DETERMINISTIC = "forward", "backward", "deterministic"
+
+Attend = Callable[[], torch.Tensor]
+# Gives the output of a forward pass, or dq, dk and dv.
+Run = Callable[[], Sequence[torch.Tensor]]
 
 
 class Contender(NamedTuple):
     name: str
     options: str = ""
+    timed_pass: str = FORWARD
 
 
 @contextlib.contextmanager
 def prepared(contender: Contender, inputs: Inputs) -> Iterator[Run]:
+    inputs = _for_pass(contender, inputs)
+    with _attention(contender, inputs) as attend:
+        yield _run(contender, inputs, attend)
+
+
+def _for_pass(contender: Contender, inputs: Inputs) -> Inputs:
+    if contender.timed_pass == FORWARD:
+        return inputs
+    return Inputs(*(x.detach().requires_grad_() for x in inputs[:3]), *inputs[3:])
+
+
+def _run(contender: Contender, inputs: Inputs, attend: Attend) -> Run:
+    if contender.timed_pass == FORWARD:
+        return lambda: [attend()]
+    out, dout = attend(), inputs.output_gradient()
+    return lambda: torch.autograd.grad(out, inputs[:3], dout, retain_graph=True)
+
+
+@contextlib.contextmanager
+def _attention(contender: Contender, inputs: Inputs) -> Iterator[Attend]:
     q, k, v, mask, score_mod = inputs
     if contender.name == FLASHMSA:
+        deterministic = contender.timed_pass == DETERMINISTIC
         with flashmsa.compiler.gpu_options(contender.options):
-            yield lambda: flashmsa.attention(q, k, v, mask=mask, score_mod=score_mod)
+            yield lambda: flashmsa.attention(
+                q, k, v, mask=mask, score_mod=score_mod, deterministic=deterministic
+            )
     elif contender.name in FLEX:
         yield flex(contender.name, inputs, *live_blocks(inputs, FLEX[contender.name][0]))
     else:
@@ -63,23 +92,25 @@ def block_mask(inputs: Inputs, size: int, partial: torch.Tensor, full: torch.Ten
     )
 
 
-def flex(name: str, inputs: Inputs, partial: torch.Tensor, full: torch.Tensor) -> Run:
+def flex(name: str, inputs: Inputs, partial: torch.Tensor, full: torch.Tensor) -> Attend:
+    from torch._functorch import config
     from torch.nn.attention.flex_attention import flex_attention
 
     q, k, v, _, score_mod = inputs
     size, mode = FLEX[name]
     blocks = block_mask(inputs, size, partial, full)
     torch.compiler.reset()  # or the ninth workload would pass the limit on recompiles
+    config.donated_buffer = False  # or a backward pass could run only once
     backend = "inductor" if q.is_cuda else "eager"
     compiled = torch.compile(flex_attention, backend=backend, mode=mode, dynamic=False)
     grouped = q.shape[1] != k.shape[1]
     return lambda: compiled(q, k, v, score_mod=score_mod, block_mask=blocks, enable_gqa=grouped)
 
 
-def precompile_flex(name: str, inputs: Inputs) -> None:
+def precompile_flex(contender: Contender, inputs: Inputs) -> None:
     """Fills Inductor's disk cache, for which only the shape of the block mask matters."""
-    size = FLEX[name][0]
+    size, inputs = FLEX[contender.name][0], _for_pass(contender, inputs)
     heads = len(next(mask_strips(inputs)))
     shape = heads, inputs.q.shape[2] // size, inputs.k.shape[2] // size
     empty = torch.zeros(shape, dtype=torch.bool, device=inputs.q.device)
-    flex(name, inputs, empty, empty)()
+    _run(contender, inputs, flex(contender.name, inputs, empty, empty))()

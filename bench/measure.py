@@ -1,20 +1,23 @@
 """Checks and times one contender on one workload."""
 
 import dataclasses
+import functools
 import math
 import statistics
 import time
+from collections.abc import Sequence
 
 import torch
 
-from .contenders import Contender, Run, prepared
-from .reference import Reference, useful_flops
+from .contenders import DETERMINISTIC, FORWARD, Contender, Run, prepared
+from .reference import GradientReference, OutputReference, useful_flops
 from .workloads import Workload
 
 FLUSH_BYTES = 128 * 2**20
 SPIN_CYCLES = 2_800_000  # about 1.5 ms
 MIN_RUNS, MAX_RUNS = 5, 40
 BUDGET_MS = 150
+BACKWARD_FLOPS = 2.5  # five products to the forward pass's two
 
 
 @dataclasses.dataclass
@@ -22,6 +25,7 @@ class Result:
     workload: str
     contender: str
     options: str
+    timed_pass: str
     failure: str | None = None
     ms: float | None = None
     tflops: float | None = None
@@ -36,15 +40,25 @@ class Problem:
     def __init__(self, workload: Workload, device: str) -> None:
         self.workload = workload
         self._inputs = workload.inputs(device)
-        self._reference = Reference(self._inputs)
         self._flops = useful_flops(self._inputs)
         self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
 
+    @functools.cached_property
+    def _output(self) -> OutputReference:
+        return OutputReference(self._inputs)
+
+    @functools.cached_property
+    def _gradients(self) -> GradientReference:
+        return GradientReference(self._inputs)
+
     def measure(self, contender: Contender) -> Result:
+        is_forward = contender.timed_pass == FORWARD
+        reference = self._output if is_forward else self._gradients
         with prepared(contender, self._inputs) as run:
-            # The next output is likely to reuse this memory, and must not inherit a right answer.
-            run().fill_(math.nan)
-            error = self._reference.check(run())
+            _spoil(run())
+            error = reference.check(run())
+            if contender.timed_pass == DETERMINISTIC and not all(map(torch.equal, run(), run())):
+                raise AssertionError("wrong result: two runs differ")
             samples: list[tuple[float, float]] = []
             while len(samples) < MIN_RUNS or (
                 len(samples) < MAX_RUNS and sum(ms for ms, _ in samples) < BUDGET_MS
@@ -55,7 +69,7 @@ class Problem:
             self.workload.name,
             *contender,
             ms=ms,
-            tflops=self._flops / ms / 1e9,
+            tflops=self._flops * (1 if is_forward else BACKWARD_FLOPS) / ms / 1e9,
             host_us=1e3 * host_ms,
             error=error,
         )
@@ -72,6 +86,12 @@ class Problem:
         end.record()
         end.synchronize()
         return start.elapsed_time(end), host_ms
+
+
+def _spoil(results: Sequence[torch.Tensor]) -> None:
+    """The next results are likely to reuse this memory, and must not inherit a right answer."""
+    for result in results:
+        result.fill_(math.nan)
 
 
 def _host_ms(run: Run) -> float:

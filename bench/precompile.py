@@ -1,6 +1,7 @@
 """Fills the disk caches of flashmsa and Inductor from many processes, before any timing."""
 
 import faulthandler
+import functools
 import multiprocessing
 import os
 import time
@@ -9,7 +10,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 
 import flashmsa
 
-from .contenders import FLASHMSA, FLEX, Contender, precompile_flex
+from .contenders import DETERMINISTIC, FLASHMSA, FLEX, FORWARD, Contender, precompile_flex
 from .workloads import Workload
 
 LIMIT_S = 150
@@ -29,16 +30,26 @@ def precompile(jobs: Sequence[Job], device: str) -> list[float | None]:
         programs: dict[tuple[str, str], Future[float | None]] = {}
         for n, (workload, contender) in enumerate(jobs):  # The slowest go first.
             if contender.name in FLEX and device != "cpu":
-                futures[n] = pool.submit(_compile_flex, workload, contender.name, device)
+                futures[n] = pool.submit(_compile_flex, workload, contender, device)
         for n, (workload, contender) in enumerate(jobs):
             if contender.name == FLASHMSA:
-                q, k, v, mask, score_mod = workload.shrunk(128).inputs("cpu")
-                key = flashmsa.to_mlir(q, k, v, mask=mask, score_mod=score_mod), contender.options
-                if key not in programs:
-                    programs[key] = pool.submit(_compile_flashmsa, *key, target)
-                futures[n] = programs[key]
+                for text in sources(workload, contender.timed_pass):
+                    key = text, contender.options
+                    if key not in programs:
+                        programs[key] = pool.submit(_compile_flashmsa, *key, target)
+                    futures[n] = programs[key]
     done = {n: future.result() for n, future in futures.items() if not future.exception()}
     return [done.get(n) for n in range(len(jobs))]
+
+
+def sources(workload: Workload, timed_pass: str) -> list[str]:
+    """The programs that a pass of flashmsa needs. The timed one comes last."""
+    q, k, v, mask, score_mod = workload.shrunk(128).inputs("cpu")
+    source = functools.partial(flashmsa.to_mlir, q, k, v, mask=mask, score_mod=score_mod)
+    if timed_pass == FORWARD:
+        return [source()]
+    backward = source(backward=True, deterministic=timed_pass == DETERMINISTIC)
+    return [source(return_lse=True), backward]
 
 
 def _compile_flashmsa(text: str, options: str, target: str) -> float | None:
@@ -49,8 +60,8 @@ def _compile_flashmsa(text: str, options: str, target: str) -> float | None:
     return time.perf_counter() - start if flashmsa.compiler.counters.compiles > compiles else None
 
 
-def _compile_flex(workload: Workload, name: str, device: str) -> float:
+def _compile_flex(workload: Workload, contender: Contender, device: str) -> float:
     faulthandler.dump_traceback_later(LIMIT_S, exit=True)
     inputs, start = workload.inputs(device), time.perf_counter()
-    precompile_flex(name, inputs)
+    precompile_flex(contender, inputs)
     return time.perf_counter() - start

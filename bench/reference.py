@@ -1,7 +1,7 @@
 """What a workload should compute, and how much of that work is useful."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -10,6 +10,10 @@ from .workloads import Inputs
 SAMPLED_ROWS = 48
 # For the worst sampled row. Rounding the weights and the output to bf16 gives about 3e-3.
 TOLERANCE = 1e-2
+# For the worst block of a gradient, where roundings give about 4e-3. Single rows are no measure:
+# one with few keys is the small difference of large terms.
+GRADIENT_BLOCK = 64
+GRADIENT_TOLERANCE = 2e-2
 STRIP_PAIRS = 2**27
 
 
@@ -37,37 +41,90 @@ def useful_flops(inputs: Inputs) -> int:
     return 2 * batch * pairs * (dim + inputs.v.shape[3])
 
 
-class Reference:
+class OutputReference:
     """Attention in float64 for some rows of the first, a middle and the last head."""
 
     def __init__(self, inputs: Inputs) -> None:
-        batch, heads, q_len, _ = inputs.q.shape
+        q, k, v, *_ = inputs
+        batch, heads, q_len, _ = q.shape
         drawn = torch.randint(q_len, [SAMPLED_ROWS], generator=torch.Generator().manual_seed(0))
-        self._rows = torch.tensor(sorted({0, q_len - 1, *drawn.tolist()}), device=inputs.q.device)
-        sampled = {(0, 0), (batch // 2, heads // 2), (batch - 1, heads - 1)}
-        self._expected = {(b, h): self._attend(inputs, b, h) for b, h in sampled}
-
-    def _attend(self, inputs: Inputs, b: int, h: int) -> torch.Tensor:
-        q, k, v, mask, score_mod = inputs
-        kv_head = h // (q.shape[1] // k.shape[1])
+        self._rows = torch.tensor(sorted({0, q_len - 1, *drawn.tolist()}), device=q.device)
         keys = torch.arange(k.shape[2], device=q.device)
-        positions = keys.new_tensor(b), keys.new_tensor(h), self._rows[:, None], keys[None, :]
-        scores = q[b, h, self._rows].double() @ k[b, kv_head].double().T / math.sqrt(q.shape[3])
-        if score_mod:
-            scores = score_mod(scores, *positions)
-        if mask:
-            scores = scores.masked_fill(~mask(*positions), -math.inf)
-        return scores.softmax(-1).nan_to_num() @ v[b, kv_head].double()
+        self._expected = {}
+        for b, h in {(0, 0), (batch // 2, heads // 2), (batch - 1, heads - 1)}:
+            kv_head = h // (heads // k.shape[1])
+            data = (x.double() for x in (q[b, h, self._rows], k[b, kv_head], v[b, kv_head]))
+            self._expected[b, h] = _attend(inputs, _positions(b, h, self._rows, keys), *data)
 
-    def check(self, out: torch.Tensor) -> float:
+    def check(self, results: Sequence[torch.Tensor]) -> float:
         """The relative error of the worst sampled row. Raises if the result is wrong."""
-        if not out.isfinite().all():
-            raise AssertionError("wrong result: it is not finite")
-        errors = [
-            (out[b, h, self._rows] - rows).norm(dim=-1) / rows.norm(dim=-1).clamp(min=1e-30)
-            for (b, h), rows in self._expected.items()
-        ]
-        worst = float(torch.stack(errors).max())
-        if worst > TOLERANCE:
-            raise AssertionError(f"wrong result: a row has relative error {worst:.2e}")
-        return worst
+        (out,) = results
+        pairs = [(out[b, h, self._rows], rows) for (b, h), rows in self._expected.items()]
+        return _check("a row of the output", out, pairs, TOLERANCE)
+
+
+class GradientReference:
+    """The gradients in float64 for the first and the last key head, and their query heads."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        batch, kv_heads = inputs.k.shape[:2]
+        group, dout = inputs.q.shape[1] // kv_heads, inputs.output_gradient()
+        # For each of dq, dk and dv, from the batch and head to the gradient.
+        self._expected: list[dict[tuple[int, int], torch.Tensor]] = [{}, {}, {}]
+        for b, kv_head in {(0, 0), (batch - 1, kv_heads - 1)}:
+            k, v = (x[b, kv_head].double().requires_grad_() for x in (inputs.k, inputs.v))
+            for h in range(kv_head * group, (kv_head + 1) * group):
+                q = inputs.q[b, h].double().requires_grad_()
+                for rows, keys in _live_strips(inputs, b, h):
+                    out = _attend(inputs, _positions(b, h, rows, keys), q[rows], k[keys], v[keys])
+                    out.backward(dout[b, h, rows].double())
+                self._expected[0][b, h] = q.grad
+            self._expected[1][b, kv_head], self._expected[2][b, kv_head] = k.grad, v.grad
+
+    def check(self, results: Sequence[torch.Tensor]) -> float:
+        """The relative error of the worst block of rows. Raises if a result is wrong."""
+        errors = []
+        for name, result, expected in zip(("dq", "dk", "dv"), results, self._expected, strict=True):
+            blocks = -1, GRADIENT_BLOCK * result.shape[3]
+            pairs = [(result[at].reshape(blocks), x.reshape(blocks)) for at, x in expected.items()]
+            errors.append(_check(f"a block of {name}", result, pairs, GRADIENT_TOLERANCE))
+        return max(errors)
+
+
+def _positions(b: int, h: int, rows: torch.Tensor, keys: torch.Tensor) -> list[torch.Tensor]:
+    return [keys.new_tensor(b), keys.new_tensor(h), rows[:, None], keys[None, :]]
+
+
+def _live_strips(inputs: Inputs, b: int, h: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """The queries of one head a strip at a time, each with the keys that any of them sees."""
+    queries, keys = (torch.arange(x.shape[2], device=x.device) for x in (inputs.q, inputs.k))
+    for rows in queries.split(max(STRIP_PAIRS // len(keys), 1)):
+        yield rows, keys[inputs.mask(*_positions(b, h, rows, keys)).any(0)] if inputs.mask else keys
+
+
+def _attend(
+    inputs: Inputs, positions: list[torch.Tensor], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
+) -> torch.Tensor:
+    """Every workload leaves each query a key."""
+    scores = q / math.sqrt(q.shape[1]) @ k.T
+    if inputs.score_mod:
+        scores = inputs.score_mod(scores, *positions)
+    if inputs.mask:
+        scores = scores.masked_fill(~inputs.mask(*positions), -math.inf)
+    return scores.softmax(-1) @ v
+
+
+def _check(
+    part: str,
+    result: torch.Tensor,
+    pairs: Sequence[tuple[torch.Tensor, torch.Tensor]],
+    tolerance: float,
+) -> float:
+    """`pairs` hold parts of `result` and their right values, one to a row."""
+    if not result.isfinite().all():
+        raise AssertionError(f"wrong result: {part} is not finite")
+    errors = [(x - right).norm(dim=1) / right.norm(dim=1).clamp(min=1e-30) for x, right in pairs]
+    worst = float(torch.cat(errors).max())
+    if not worst <= tolerance:
+        raise AssertionError(f"wrong result: {part} has relative error {worst:.2e}")
+    return worst

@@ -1,45 +1,50 @@
-"""The forward speed that each workload must reach, and the speed aimed for."""
+"""The speed that each workload must reach, and the speed aimed for."""
 
 from typing import NamedTuple
 
 
-class Target(NamedTuple):
+class Bar(NamedTuple):
     """Speed-ups over a peer. Where no peer can run the workload, times in milliseconds."""
 
-    peer: str | None
     must: float
     goal: float
 
 
+class Target(NamedTuple):
+    peer: str | None
+    forward: Bar
+    backward: Bar | None = None  # Nothing is trained through a decoding step.
+
+
 TARGETS = {
-    "full-8k": Target("cudnn", 1.04, 1.15),
-    "causal-1k-b1": Target("cudnn", 1.18, 1.30),
-    "causal-4k-b1": Target("cudnn", 1.17, 1.29),
-    "causal-4k-b16": Target("cudnn", 1.06, 1.17),
-    "causal-16k": Target("cudnn", 1.09, 1.21),
-    "causal-8k-gqa": Target("cudnn", 1.10, 1.22),
-    "causal-8k-d64": Target("cudnn", 1.14, 1.27),
-    "causal-8k-d96": Target("cudnn", 1.25, 1.38),
-    "causal-8k-d256": Target("cudnn", 1.17, 1.30),
-    "causal-8k-d192v128": Target("cudnn", 0.95, 1.05),
-    "causal-8k-softcap": Target("flex128", 2.69, 3.34),
-    "causal-8k-alibi": Target("flex128", 1.67, 2.01),
-    "window256-32k": Target("flex128", 1.80, 2.43),
-    "window1024-32k": Target("flex128", 1.69, 1.98),
-    "window-global-8k": Target("flex128", 1.64, 1.99),
-    "window-global-32k": Target("flex128", 1.76, 2.09),
-    "window-global-128k": Target("flex128", 1.75, 2.08),
-    "local-global-40k": Target("flex128", 1.71, 2.02),
-    "block-hybrid-16k": Target("flex64", 1.35, 1.74),
-    "dilated-32k": Target("flex128", 6.61, 8.36),
-    "strided-16k": Target("flex128", 9.40, 19.47),
-    "prefix-16k": Target("flex128", 1.70, 1.92),
-    "documents-32k": Target("flex128", 1.80, 2.07),
-    "blocks128-40pct-16k": Target("flex128", 1.62, 1.90),
-    "blocks64-10pct-16k": Target("flex64", 1.32, 1.89),
-    "columns-40pct-16k": Target("flex128", 3.01, 4.52),
-    "top16-blocks-32k": Target("flex128", 17.94, 31.65),
-    "decode-b1-128k": Target("cudnn", 0.95, 1.05),
-    "decode-b64-8k": Target("cudnn", 0.95, 1.05),
-    "decode-b16-window-global-128k": Target(None, 0.035, 0.022),
+    "full-8k": Target("cudnn", Bar(1.04, 1.15), Bar(1.00, 1.16)),
+    "causal-1k-b1": Target("cudnn", Bar(1.18, 1.30), Bar(1.33, 1.55)),
+    "causal-4k-b1": Target("cudnn", Bar(1.17, 1.29), Bar(1.12, 1.30)),
+    "causal-4k-b16": Target("cudnn", Bar(1.06, 1.17), Bar(1.00, 1.17)),
+    "causal-16k": Target("cudnn", Bar(1.09, 1.21), Bar(1.02, 1.19)),
+    "causal-8k-gqa": Target("cudnn", Bar(1.10, 1.22), Bar(1.02, 1.19)),
+    "causal-8k-d64": Target("cudnn", Bar(1.14, 1.27), Bar(1.21, 1.41)),
+    "causal-8k-d96": Target("cudnn", Bar(1.25, 1.38), Bar(1.21, 1.41)),
+    "causal-8k-d256": Target("cudnn", Bar(1.17, 1.30), Bar(1.02, 1.19)),
+    "causal-8k-d192v128": Target("cudnn", Bar(0.95, 1.05), Bar(0.90, 1.05)),
+    "causal-8k-softcap": Target("flex128", Bar(2.69, 3.34), Bar(2.25, 2.79)),
+    "causal-8k-alibi": Target("flex128", Bar(1.67, 2.01), Bar(1.43, 1.73)),
+    "window256-32k": Target("flex128", Bar(1.80, 2.43), Bar(1.71, 2.49)),
+    "window1024-32k": Target("flex128", Bar(1.69, 1.98), Bar(1.58, 1.94)),
+    "window-global-8k": Target("flex128", Bar(1.64, 1.99), Bar(1.69, 2.16)),
+    "window-global-32k": Target("flex128", Bar(1.76, 2.09), Bar(1.91, 2.42)),
+    "window-global-128k": Target("flex128", Bar(1.75, 2.08), Bar(1.92, 2.43)),
+    "local-global-40k": Target("flex128", Bar(1.71, 2.02), Bar(1.41, 1.72)),
+    "block-hybrid-16k": Target("flex64", Bar(1.35, 1.74), Bar(1.24, 1.62)),
+    "dilated-32k": Target("flex128", Bar(6.61, 8.36), Bar(5.56, 7.41)),
+    "strided-16k": Target("flex128", Bar(9.40, 19.47), Bar(6.86, 13.86)),
+    "prefix-16k": Target("flex128", Bar(1.70, 1.92), Bar(1.42, 1.70)),
+    "documents-32k": Target("flex128", Bar(1.80, 2.07), Bar(1.56, 1.89)),
+    "blocks128-40pct-16k": Target("flex128", Bar(1.62, 1.90), Bar(1.33, 1.60)),
+    "blocks64-10pct-16k": Target("flex64", Bar(1.32, 1.89), Bar(1.03, 1.33)),
+    "columns-40pct-16k": Target("flex128", Bar(3.01, 4.52), Bar(2.19, 3.64)),
+    "top16-blocks-32k": Target("flex128", Bar(17.94, 31.65), Bar(6.08, 11.30)),
+    "decode-b1-128k": Target("cudnn", Bar(0.95, 1.05)),
+    "decode-b64-8k": Target("cudnn", Bar(0.95, 1.05)),
+    "decode-b16-window-global-128k": Target(None, Bar(0.035, 0.022)),
 }

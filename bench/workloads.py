@@ -20,6 +20,11 @@ class Inputs(NamedTuple):
     mask: Function | None
     score_mod: Function | None
 
+    def output_gradient(self) -> torch.Tensor:
+        """The same on every call."""
+        generator = torch.Generator(self.q.device).manual_seed(2)
+        return _normal(generator, *self.q.shape[:3], self.v.shape[3])
+
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
@@ -51,14 +56,7 @@ class Workload:
         )
 
     def inputs(self, device: str) -> Inputs:
-        """Stored [batch, length, heads, dim] and passed as transposed views, as models do."""
-        generator = torch.Generator(device).manual_seed(1)
-
-        def normal(heads: int, length: int, dim: int) -> torch.Tensor:
-            shape = self.batch, length, heads, dim
-            stored = torch.randn(shape, generator=generator, device=device, dtype=torch.bfloat16)
-            return stored.transpose(1, 2)
-
+        normal = partial(_normal, torch.Generator(device).manual_seed(1), self.batch)
         return Inputs(
             normal(self.q_heads, self.q_len, self.dim),
             normal(self.kv_heads, self.kv_len, self.dim),
@@ -66,6 +64,15 @@ class Workload:
             self.mask(self, device) if self.mask else None,
             self.score_mod(self, device) if self.score_mod else None,
         )
+
+
+def _normal(
+    generator: torch.Generator, batch: int, heads: int, length: int, dim: int
+) -> torch.Tensor:
+    """Stored [batch, length, heads, dim] and passed as a transposed view, as models do."""
+    shape = batch, length, heads, dim
+    stored = torch.randn(shape, generator=generator, device=generator.device, dtype=torch.bfloat16)
+    return stored.transpose(1, 2)
 
 
 def _uniform(device: str, *shape: int) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The benchmark itself, on the CPU with small shapes."""
 
+import collections
 import dataclasses
 import json
 import os
@@ -9,8 +10,8 @@ import pytest
 import torch
 
 import flashmsa
-from bench import cli, contenders, reference, report
-from bench.contenders import FLASHMSA, Contender
+from bench import cli, contenders, precompile, reference, report
+from bench.contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD, PASSES, Contender
 from bench.measure import Result
 from bench.targets import TARGETS
 from bench.worker import Worker
@@ -29,10 +30,10 @@ def test_reference_and_counts(name, monkeypatch):
     monkeypatch.setattr(reference, "STRIP_PAIRS", 40_000)
     q, k, v, mask, score_mod = inputs = BY_NAME[name].shrunk(384).inputs("cpu")
     out, _ = plain_attention(q, k, v, torch.float64, mask, score_mod)
-    sampled = reference.Reference(inputs)
-    assert sampled.check(out.bfloat16()) < 4e-3
+    sampled = reference.OutputReference(inputs)
+    assert sampled.check([out.bfloat16()]) < 4e-3
     with pytest.raises(AssertionError, match="wrong result"):
-        sampled.check(out * 1.02)
+        sampled.check([out * 1.02])
 
     dense = (mask(*positions(q, k)) if mask else torch.tensor(True)).expand(*q.shape[:3], 384)
     assert reference.useful_flops(inputs) == 2 * dense.sum() * (q.shape[3] + v.shape[3])
@@ -41,6 +42,38 @@ def test_reference_and_counts(name, monkeypatch):
         partial, full = (x.expand_as(counts) for x in contenders.live_blocks(inputs, 64))
         assert torch.equal(full, counts == 64 * 64)
         assert torch.equal(partial, (counts > 0) & ~full)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["full-8k", "causal-8k-gqa", "causal-8k-alibi", "causal-8k-d192v128", "columns-40pct-16k"],
+)
+def test_gradient_reference(name, monkeypatch):
+    monkeypatch.setattr(reference, "STRIP_PAIRS", 20_000)
+    inputs = BY_NAME[name].shrunk(256).inputs("cpu")
+    leaves = [x.double().requires_grad_() for x in inputs[:3]]
+    out, _ = plain_attention(*leaves, torch.float64, inputs.mask, inputs.score_mod)
+    gradients = torch.autograd.grad(out, leaves, inputs.output_gradient().double())
+    sampled = reference.GradientReference(inputs)
+    assert sampled.check(gradients) < 1e-12
+    for gradient, label in reversed(list(zip(gradients, ["dq", "dk", "dv"], strict=True))):
+        gradient[0, -1, gradient[0, -1].norm(dim=1).argmax()] = 0
+        with pytest.raises(AssertionError, match=f"wrong result: a block of {label}"):
+            sampled.check(gradients)
+
+
+@pytest.mark.parametrize("timed_pass", PASSES)
+def test_precompiled_programs_are_those_that_run(timed_pass, monkeypatch):
+    workload, used, program = BY_NAME["causal-8k-alibi"], [], flashmsa.compiler.program
+    monkeypatch.setattr(
+        flashmsa.compiler,
+        "program",
+        lambda source, device: used.append(source.text) or program(source, device),
+    )
+    inputs = workload.shrunk(128).inputs("cpu")
+    with contenders.prepared(Contender(FLASHMSA, "", timed_pass), inputs) as run:
+        run()
+    assert used == precompile.sources(workload, timed_pass)
 
 
 @pytest.mark.parametrize("name", BY_NAME)
@@ -60,7 +93,7 @@ def test_precompiling_flex_attention_gives_the_timed_shapes(monkeypatch):
     monkeypatch.setattr(contenders, "flex", lambda *arguments: lambda: calls.append(arguments))
     for name in ["documents-32k", "columns-40pct-16k"]:
         inputs = BY_NAME[name].shrunk(256).inputs("cpu")
-        contenders.precompile_flex("flex128", inputs)
+        contenders.precompile_flex(Contender("flex128"), inputs)
         with contenders.prepared(Contender("flex128"), inputs) as run:
             run()
         ahead, timed = ([(x.shape, x.stride()) for x in call[2:]] for call in calls[-2:])
@@ -70,13 +103,13 @@ def test_precompiling_flex_attention_gives_the_timed_shapes(monkeypatch):
 def test_whole_run(tmp_path, capsys):
     names = ["causal-8k-gqa", "causal-8k-alibi", "blocks64-10pct-16k", "decode-b16-*"]
     files = ["--json", str(tmp_path / "out.json"), "--markdown", str(tmp_path / "out.md")]
-    status = cli.main(
-        ["--device=cpu", "--shrink=128", "--options", "", "a=1", *files, "--only", *names]
-    )
+    options = ["--options", "", "a=1", "--passes", *PASSES]
+    status = cli.main(["--device=cpu", "--shrink=128", *options, *files, "--only", *names])
     printed = capsys.readouterr().out
     assert status == 0, printed
     results = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert len(results) == 4 * 2 + 3
+    counts = collections.Counter(result["timed_pass"] for result in results)
+    assert counts == {FORWARD: 4 * 2 + 3, BACKWARD: 3 * 2 + 1, DETERMINISTIC: 3 * 2}
     assert all(result["ms"] > 0 and result["error"] < 1e-2 for result in results)
     assert printed.endswith((tmp_path / "out.md").read_text())
 
@@ -109,15 +142,27 @@ def test_failures_lose_no_other_row():
     ]
 
 
-def test_table():
+def test_tables():
     results = [
-        Result("full-8k", FLASHMSA, "", ms=1.0, tflops=700),
-        Result("full-8k", "cudnn", "", ms=1.1),
-        Result("prefix-16k", FLASHMSA, "", failure="wrong result"),
+        Result("full-8k", FLASHMSA, "", FORWARD, ms=1.0, tflops=700),
+        Result("full-8k", "cudnn", "", FORWARD, ms=1.1),
+        Result("full-8k", FLASHMSA, "", BACKWARD, ms=4.0),
+        Result("full-8k", "cudnn", "", BACKWARD, ms=4.8),
+        Result("full-8k", FLASHMSA, "", DETERMINISTIC, ms=5.0),
+        Result("prefix-16k", FLASHMSA, "", FORWARD, failure="wrong result"),
     ]
-    assert report.table("a card", results).splitlines()[2:] == [
+    assert report.tables("a card", results).splitlines() == [
+        "Forward, bf16, on a card.",
+        "",
         "| workload | ms | TFLOP/s | peer | peer ms | speed-up | must | goal | meets |",
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- |",
         "| full-8k | 1.0000 | 700 | cudnn | 1.1000 | 1.10 | 1.04 | 1.15 | must |",
         "| prefix-16k | failed |  | flex128 |  |  | 1.70 | 1.92 |  |",
+        "",
+        "Backward, bf16, on a card.",
+        "",
+        "| workload | ms | peer | peer ms | speed-up | must | goal | meets | deterministic ms "
+        "| deterministic cost |",
+        "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |",
+        "| full-8k | 4.0000 | cudnn | 4.8000 | 1.20 | 1.00 | 1.16 | goal | 5.0000 | +25% |",
     ]
