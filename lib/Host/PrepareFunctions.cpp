@@ -2,6 +2,7 @@
 
 #include "EntryPoints.h"
 #include "flashmsa/Host/Passes.h"
+#include "flashmsa/Support/Expr.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -12,6 +13,14 @@ namespace mlir::flashmsa {
 
 #define GEN_PASS_DEF_PREPAREFUNCTIONSPASS
 #include "flashmsa/Host/Passes.h.inc"
+
+/// MLIR 22's own expansion swaps the bounds.
+static void expandClamp(math::ClampFOp op) {
+  Emitter e(op);
+  Expr x = e(op.getValue()), low = e(op.getMin()), high = e(op.getMax());
+  op.replaceAllUsesWith(Value(select(x < low, low, select(x > high, high, x))));
+  op.erase();
+}
 
 static LogicalResult prepare(func::FuncOp function) {
   if (failed(verifyEntryPoint(function)))
@@ -30,6 +39,7 @@ static LogicalResult prepare(func::FuncOp function) {
           n, bufferization::BufferizationDialect::kWritableAttrName,
           rewriter.getBoolAttr(false));
 
+  function.walk(expandClamp);
   function.walk([&](linalg::SoftmaxOp softmax) {
     rewriter.setInsertionPoint(softmax);
     FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);

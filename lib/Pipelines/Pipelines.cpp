@@ -69,7 +69,6 @@ void buildHostToLLVMPipeline(OpPassManager &pm) {
   OpPassManager &scalars = pm.nest<func::FuncOp>();
   scalars.addPass(memref::createExpandStridedMetadataPass());
   scalars.addPass(createLowerAffinePass());
-  scalars.addPass(math::createMathExpandOpsPass({.opMnemonics = {"clampf"}}));
   scalars.addPass(math::createMathExtendToSupportedTypes());
   scalars.addPass(arith::createArithExpandOpsPass());
   scalars.addPass(createSCFToControlFlowPass());

@@ -11,7 +11,7 @@ func.func @math(%x: bf16, %n: i64) -> (tensor<bf16>, tensor<bf16>, tensor<bf16>,
   %exp = math.exp %x : bf16
   %erf = math.erf %x : bf16
   %power = math.fpowi %x, %n : bf16, i64
-  %clamped = math.clampf %exp to [%power, %x] : bf16
+  %clamped = math.clampf %x to [%power, %exp] : bf16
   %infinite = math.isinf %x : bf16
   %0 = tensor.from_elements %exp : tensor<bf16>
   %1 = tensor.from_elements %erf : tensor<bf16>

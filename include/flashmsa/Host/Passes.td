@@ -11,6 +11,7 @@ def PrepareFunctionsPass
     the type of an argument or result, or a call that was not inlined. Marks
     tensor arguments read-only, because they are the caller's, and decomposes
     the `linalg` ops that stand for several loop nests, such as `softmax`.
+    Writes `math.clampf` as selections.
   }];
   let dependentDialects = [
     "::mlir::bufferization::BufferizationDialect",
