@@ -1,9 +1,11 @@
 flashmsa_library(FlashMSATransforms
   CheckSizes.cpp
   Derivatives.cpp
+  DeriveBackward.cpp
   Differentiate.cpp
   ExpandMasks.cpp
   GuardRegions.cpp
+  Paths.cpp
   ToArith.cpp
   LINK
   FlashMSADialect

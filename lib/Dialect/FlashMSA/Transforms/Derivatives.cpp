@@ -8,6 +8,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/ShapedOpInterfaces.h"
 
 #include <numbers>
@@ -22,6 +24,8 @@ bool isPiecewiseConstantIn(OpOperand &operand) {
   Operation *op = operand.getOwner();
   if (isa<CopySignOp>(op))
     return operand.getOperandNumber() == 1;
+  if (isa<tensor::ExtractOp, memref::LoadOp>(op))
+    return operand.getOperandNumber() != 0;
   return isa<CmpFOp, CmpIOp, FPToSIOp, FPToUIOp, FloorOp, CeilOp, RoundOp,
              RoundEvenOp, TruncOp, IsNaNOp, IsInfOp, IsFiniteOp, IsNormalOp,
              ShapedDimOpInterface>(op);

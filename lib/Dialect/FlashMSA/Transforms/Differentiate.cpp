@@ -3,6 +3,7 @@
 #include "flashmsa/Dialect/FlashMSA/Transforms/Differentiate.h"
 
 #include "Derivatives.h"
+#include "Paths.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -47,69 +48,19 @@ static std::optional<unsigned> getWrtRead(AttentionBackwardOp op,
   return std::nullopt;
 }
 
-namespace {
-
-/// The paths from s and the `wrt` operands to the score.
-class Paths {
-public:
-  explicit Paths(AttentionBackwardOp op) {
-    Block &body = op.getScore().front();
-    varying.insert(body.getArgument(0));
-    varying.insert_range(op.getWrtArguments());
-    for (Operation &inner : body)
-      propagate(&inner);
-
-    DenseSet<Value> needed = {getYielded(op.getScore())};
-    for (Operation &inner : llvm::reverse(body)) {
-      if (llvm::none_of(inner.getResults(), [&](Value result) {
-            return needed.contains(result) && varying.contains(result);
-          }))
-        continue;
-      ops.push_back(&inner);
-      if (getWrtRead(op, &inner))
-        continue;
-      for (OpOperand &operand : inner.getOpOperands())
-        if (includes(operand))
-          needed.insert(operand.get());
-    }
-  }
-
-  /// The ops on the paths, last first.
-  ArrayRef<Operation *> getOps() const { return ops; }
-
-  /// Whether a gradient flows into `operand`, which is of one of those ops.
-  bool includes(OpOperand &operand) const {
-    return varying.contains(operand.get()) && !isPiecewiseConstantIn(operand);
-  }
-
-private:
-  void propagate(Operation *op) {
-    WalkResult found = op->walk([&](Operation *inner) {
-      bool varies =
-          llvm::any_of(inner->getOpOperands(),
-                       [&](OpOperand &operand) { return includes(operand); });
-      return varies ? WalkResult::interrupt() : WalkResult::advance();
-    });
-    if (!found.wasInterrupted())
-      return;
-    // An integer varies if it holds the bits of a float, unlike a loop's count.
-    for (Value result : op->getResults())
-      if (op->getNumRegions() == 0 || isa<FloatType>(result.getType()))
-        varying.insert(result);
-  }
-
-  DenseSet<Value> varying;
-  SmallVector<Operation *> ops;
-};
-
-} // namespace
+static Paths getPaths(AttentionBackwardOp op) {
+  SmallVector<Value> sources = {op.getScore().getArgument(0)};
+  llvm::append_range(sources, op.getWrtArguments());
+  return {op.getScore().front(), sources};
+}
 
 LogicalResult verifyDifferentiable(AttentionBackwardOp op) {
   if (op.getScore().empty())
     return success();
-  Paths paths(op);
+  Paths paths = getPaths(op);
   for (Operation *inner : paths.getOps())
-    if (!getWrtRead(op, inner) && !getDerivative(inner))
+    if (!getWrtRead(op, inner) && !getDerivative(inner) &&
+        !isa<bufferization::ToBufferOp>(inner))
       return inner->emitOpError(
           "has no derivative, and the score's gradient flows through it; write "
           "this step with float 'arith' and 'math' ops, outside any loop");
@@ -149,8 +100,10 @@ Expr emitScoreGradient(Emitter &e, AttentionBackwardOp op,
                  materialize(adjoints[value]).to(e.getF32Type()));
   };
 
-  Paths paths(op);
+  Paths paths = getPaths(op);
   for (Operation *inner : paths.getOps()) {
+    if (isa<bufferization::ToBufferOp>(inner))
+      continue;
     Value result = inner->getResult(0);
     if (std::optional<unsigned> n = getWrtRead(op, inner)) {
       report(*n, inner->getOperands().drop_front(), result);

@@ -4,6 +4,7 @@
 #define FLASHMSA_DIALECT_FLASHMSA_TRANSFORMS_PASSES_H
 
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace mlir::flashmsa {

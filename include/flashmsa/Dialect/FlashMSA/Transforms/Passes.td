@@ -48,4 +48,27 @@ def GuardPass : Pass<"flashmsa-guard"> {
   ];
 }
 
+def DeriveBackwardPass : Pass<"flashmsa-derive-backward", "::mlir::ModuleOp"> {
+  let summary = "Adds a function that computes each function's gradients";
+  let description = [{
+    For each public function `@f` that holds attention or a merge, adds
+    `@f_backward`. It takes the arguments of `@f`, then a gradient for each
+    float result, and returns a gradient for each float argument. "Float" covers
+    scalars and ranked tensors. A tensor's gradient has the tensor's type, and a
+    scalar's is a tensor of rank 0.
+
+    The new function repeats what it needs of the forward pass. Gradients flow
+    through `flashmsa.attention` and `flashmsa.merge`. Any other op between a
+    float argument and a float result is an error.
+  }];
+  let options = [
+    Option<"deterministic", "deterministic", "bool", /*default=*/"false",
+           "Make the backward ops deterministic">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 #endif // FLASHMSA_TRANSFORMS_PASSES_TD
