@@ -6,6 +6,9 @@
 // moves it by about 1/√n of that size. So errors are measured against the row's
 // root mean square, which tells the two apart up to thousands of keys in bf16.
 //
+// The terms of a gradient cancel, wholly in a row that has one key, and their
+// errors do not. There the whole array's root mean square is a floor.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Check.h"
@@ -51,9 +54,15 @@ Tolerance Tolerance::get(func::FuncOp function, unsigned result,
 
   // Weights are rounded to the operands' type, even for an f32 result.
   double relative = getRelativeError(type);
-  function.walk([&](AttentionOp op) {
+  bool isGradient = false;
+  function.walk([&](AttentionOpInterface op) {
+    isGradient |= isa<AttentionBackwardOp>(op);
     relative = std::max(relative, getRelativeError(op.getQuery().getType()));
   });
+  // The output, the weights and the scores' gradients are all rounded.
+  if (isGradient && !(exit && isa_and_present<AttentionOp, MergeOp>(
+                                  exit.getOperand(result).getDefiningOp())))
+    return {factor * 2 * relative, factor * 0x1p-16, /*hasCancellation=*/true};
   constexpr double kF16Subnormal = 0x1p-24;
   return {factor * relative,
           getElementTypeOrSelf(type).isF16() ? factor * kF16Subnormal : 0};
@@ -95,10 +104,15 @@ bool flashmsa::compare(const Array &actual, const Array &expected,
   ArrayRef<int64_t> shape = expected.getShape();
   int64_t row = shape.empty() || shape.back() < kMinRow ? size : shape.back();
 
+  double least = tolerance.hasCancellation && size > 0
+                     ? getRootMeanSquare(expected, 0, size)
+                     : 0;
+
   double maxError = 0, maxShare = 0;
   int64_t mismatches = 0, first = 0, worst = 0;
   for (int64_t begin = 0; begin < size; begin += row) {
-    double typical = getRootMeanSquare(expected, begin, begin + row);
+    double typical =
+        std::max(least, getRootMeanSquare(expected, begin, begin + row));
     for (int64_t i = begin; i < begin + row; ++i) {
       double error = getError(actual.get(i), expected.get(i));
       if (error == 0)

@@ -14,6 +14,8 @@ namespace mlir::flashmsa {
 struct Tolerance {
   double relative = 0;
   double absolute = 0;
+  /// Whether a row counts as no smaller than the whole array.
+  bool hasCancellation = false;
 
   /// What rounding can explain in a result of `function`, times `factor`.
   static Tolerance get(func::FuncOp function, unsigned result, double factor);

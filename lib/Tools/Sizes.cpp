@@ -4,6 +4,7 @@
 
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -16,31 +17,69 @@ using enum SizeChooser::Role;
 static constexpr StringRef kRoleNames[] = {
     "batch", "heads", "kv_heads", "length", "kv_length", "dim", "value_dim"};
 
-/// The roles of a tensor that attention or a merge takes directly, or none.
+/// The roles of an output, or of its log-sum-exp.
+static SmallVector<Role> getOutputRoles(size_t rank) {
+  return SmallVector<Role>(
+      ArrayRef<Role>{Batch, Heads, Length, ValueDim}.take_front(rank));
+}
+
+/// Whether a `linalg` op pairs the elements of `operand` with those of a result
+/// of attention or of a merge, as it does a gradient's.
+static bool isReadBesideOutput(OpOperand &operand) {
+  auto op = dyn_cast<linalg::LinalgOp>(operand.getOwner());
+  return op && llvm::any_of(op->getOpOperands(), [&](OpOperand &other) {
+           return isa_and_present<AttentionOp, MergeOp>(
+                      other.get().getDefiningOp()) &&
+                  op.getMatchingIndexingMap(&other) ==
+                      op.getMatchingIndexingMap(&operand);
+         });
+}
+
+/// The roles of a tensor that is data and no table, or none.
 static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
   for (Operation *user : tensor.getUsers()) {
-    if (auto attention = dyn_cast<AttentionOp>(user)) {
-      if (tensor == attention.getQuery())
-        return {Batch, Heads, Length, Dim};
-      return {Batch, KvHeads, KvLength,
-              tensor == attention.getKey() ? Dim : ValueDim};
-    }
-    if (isa<MergeOp>(user))
-      return SmallVector<Role>(
-          ArrayRef<Role>{Batch, Heads, Length, ValueDim}.take_front(rank));
+    auto attention = dyn_cast<AttentionOpInterface>(user);
+    if (!attention)
+      continue;
+    if (tensor == attention.getQuery())
+      return {Batch, Heads, Length, Dim};
+    if (tensor == attention.getKey())
+      return {Batch, KvHeads, KvLength, Dim};
+    if (tensor == attention.getValue())
+      return {Batch, KvHeads, KvLength, ValueDim};
+    if (!llvm::is_contained(attention.getWrt(), tensor))
+      return getOutputRoles(rank);
   }
+  for (OpOperand &use : tensor.getUses())
+    if (isa<MergeOp>(use.getOwner()) || isReadBesideOutput(use))
+      return getOutputRoles(rank);
   return {};
 }
 
 /// The role of an axis that `index` indexes.
 static std::optional<Role> getIndexRole(Value index) {
-  auto argument = dyn_cast<BlockArgument>(index);
-  if (!argument || !isa<AttentionOp>(argument.getOwner()->getParentOp()))
+  Region *region = index.getParentRegion();
+  auto attention = dyn_cast<AttentionOpInterface>(region->getParentOp());
+  if (!attention)
     return std::nullopt;
-  // Both regions' arguments end in b, h, i, j.
-  constexpr Role kFromLast[] = {KvLength, Length, Heads, Batch};
-  return kFromLast[argument.getOwner()->getNumArguments() - 1 -
-                   argument.getArgNumber()];
+  constexpr std::array kRoles = {Batch, Heads, Length, KvLength};
+  for (auto [argument, role] :
+       llvm::zip(attention.getPosition(*region), kRoles))
+    if (argument == index)
+      return role;
+  return std::nullopt;
+}
+
+/// The ops that use `table`, under its own name or as a `wrt` argument.
+static SmallVector<Operation *> getReaders(Value table) {
+  SmallVector<Operation *> readers(table.getUsers());
+  for (Operation *user : table.getUsers())
+    if (auto attention = dyn_cast<AttentionOpInterface>(user))
+      for (auto [operand, argument] :
+           llvm::zip(attention.getWrt(), attention.getWrtArguments()))
+        if (operand == table)
+          llvm::append_range(readers, argument.getUsers());
+  return readers;
 }
 
 /// The roles of a table. Reads are clamped, so any size would be legal.
@@ -49,7 +88,7 @@ static SmallVector<Role> getTableRoles(Value table, size_t rank) {
   for (size_t axis = 0; axis + 2 < rank; ++axis)
     roles[axis] = axis + 3 == rank ? Heads : Batch;
 
-  for (Operation *user : table.getUsers()) {
+  for (Operation *user : getReaders(table)) {
     if (isa<DocumentsOp>(user) && rank == 2)
       roles[0] = Batch;
     if (auto extract = dyn_cast<tensor::ExtractOp>(user))
