@@ -65,3 +65,35 @@ func.func @merge(%a: !x, %b: !x, %la: !lse, %lb: !lse) {
   %out, %lse = flashmsa.merge outputs(%a, %b) lses(%la, %lb) : (!x, !x, !lse, !lse) -> (!x, !lse)
   return
 }
+
+// CHECK-LABEL: @backward
+// CHECK-NEXT: %dq, %dk, %dv = flashmsa.attention_backward %arg0, %arg0, %arg0, %arg0, %arg1, %arg0 {note} :
+func.func @backward(%x: !x, %lse: !lse) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x {note}
+      : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x)
+  return
+}
+
+// Only the score region's uses of a `wrt` operand become its argument.
+// CHECK-LABEL: @backward_clauses
+// CHECK-NEXT: dlse(%arg1 : tensor<?x4x?xf32>) scale(%arg3) wrt(%arg2, %arg3 : tensor<?xf16>, f32) deterministic mask(%b, %h, %i, %j) {
+// CHECK-NEXT:   arith.cmpf ord, %arg3, %arg3
+// CHECK:      score(%s, %b, %h, %i, %j, %[[TABLE:.*]], %[[SCALAR:.*]]) {
+// CHECK-NEXT:   tensor.extract %[[TABLE]][%j]
+// CHECK:        arith.mulf %{{.*}}, %[[SCALAR]]
+func.func @backward_clauses(%x: !x, %lse: !lse, %table: tensor<?xf16>, %w: f32) {
+  %d:5 = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x
+      dlse(%lse : !lse) scale(%w) wrt(%table, %w : tensor<?xf16>, f32) deterministic
+      mask(%b, %h, %i, %j) {
+        %keep = arith.cmpf ord, %w, %w : f32
+        flashmsa.yield %keep : i1
+      }
+      score(%s, %b, %h, %i, %j) {
+        %entry = tensor.extract %table[%j] : tensor<?xf16>
+        %wide = arith.extf %entry : f16 to f32
+        %y = arith.mulf %wide, %w : f32
+        flashmsa.yield %y : f32
+      }
+      : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x, tensor<?xf32>, tensor<f32>)
+  return
+}

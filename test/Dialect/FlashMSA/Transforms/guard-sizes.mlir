@@ -45,3 +45,22 @@ func.func @linalg(%a: tensor<2x?xf32>, %b: tensor<?x2xf32>, %c: tensor<2x2xf32>)
   %0 = linalg.matmul ins(%a, %b : tensor<2x?xf32>, tensor<?x2xf32>) outs(%c : tensor<2x2xf32>) -> tensor<2x2xf32>
   return
 }
+
+// CHECK-LABEL: @backward
+// CHECK: cf.assert {{.*}} "flashmsa.attention_backward: the output and the query differ in length"
+// CHECK: cf.assert {{.*}} the output and its gradient differ in shape
+// CHECK: cf.assert {{.*}} the log-sum-exp and its gradient differ in shape
+// CHECK: cf.assert {{.*}} 'wrt' operand 0 and its gradient differ in shape
+// CHECK: cf.assert {{.*}} "flashmsa.attention_backward: a table that a region reads is empty"
+func.func @backward(%x: !static, %out: tensor<1x4x?x64xf16>, %lse: tensor<1x4x128xf32>,
+                    %dlse: tensor<1x4x?xf32>, %table: tensor<?xf32>) {
+  %d:4 = flashmsa.attention_backward %x, %x, %x, %out, %lse, %x
+      dlse(%dlse : tensor<1x4x?xf32>) wrt(%table : tensor<?xf32>)
+      score(%s, %b, %h, %i, %j) {
+        %y = tensor.extract %table[%j] : tensor<?xf32>
+        flashmsa.yield %y : f32
+      }
+      : (!static, !static, !static, tensor<1x4x?x64xf16>, tensor<1x4x128xf32>, !static)
+        -> (!static, !static, !static, tensor<8xf32>)
+  return
+}
