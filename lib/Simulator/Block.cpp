@@ -182,6 +182,7 @@ void ThreadBlock::exit(Thread &thread) {
 
 std::string ThreadBlock::describeDeadlock() const {
   std::vector<std::string> waits;
+  waits.reserve(threads.size());
   for (const Thread &thread : threads)
     waits.push_back(thread.reason ? formatv("for {}, in {}", thread.reason(),
                                             describeInstruction(thread))

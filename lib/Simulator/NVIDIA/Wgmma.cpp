@@ -96,6 +96,9 @@ public:
   uint32_t resolve(uint32_t lane, uint32_t bits);
 
 private:
+  Accumulator &getPlace(uint32_t name) {
+    return accumulators[name % accumulators.size()];
+  }
   Accumulator *find(uint32_t bits);
   Accumulator &getAccumulator(Thread &thread, uint32_t first);
 
@@ -217,7 +220,7 @@ Accumulator *Pipeline::find(uint32_t bits) {
   std::optional<Placeholder> placeholder = Placeholder::decode(bits);
   if (!placeholder)
     return nullptr;
-  Accumulator &found = accumulators[placeholder->name % accumulators.size()];
+  Accumulator &found = getPlace(placeholder->name);
   return found.name == placeholder->name && placeholder->nth < found.columns / 2
              ? &found
              : nullptr;
@@ -252,15 +255,17 @@ Accumulator &Pipeline::getAccumulator(Thread &thread, uint32_t first) {
 
   if (!isFenced)
     thread.fault("starts to accumulate without a wgmma.fence");
+  if (llvm::all_of(accumulators, std::mem_fn(&Accumulator::pending)))
+    thread.fault("has more accumulators in flight than registers can hold");
+  while (getPlace(nextName).pending)
+    ++nextName;
   Accumulator fresh{nextName++ % Placeholder::kNames, columns, 0,
                     std::vector<float>(kRows * columns)};
   for (Thread &lane : lanes)
     for (uint32_t nth = 0; nth < given; ++nth)
       fresh.at(lane.getLane(), nth) = std::bit_cast<float>(
           resolve(lane.getLane(), lane.frame.get(first + nth)));
-  Accumulator &place = accumulators[fresh.name % accumulators.size()];
-  if (place.pending)
-    thread.fault("has more accumulators in flight than registers can hold");
+  Accumulator &place = getPlace(fresh.name);
   return place = std::move(fresh);
 }
 
