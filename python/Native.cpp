@@ -8,7 +8,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "flashmsa-c/Compiler.h"
+#include "flashmsa-c/Simulator.h"
 
 #include <array>
 #include <cstdint>
@@ -45,6 +45,9 @@ union Scalar {
 struct {
   PyObject *dataPtr, *shape, *stride;
 } names;
+
+/// The FlashmsaSimulation under which calls on the CPU run, if there is one.
+Py_buffer simulation;
 
 constexpr const char *kCapsuleName = "flashmsa.Program";
 
@@ -178,6 +181,20 @@ static bool describe(PyObject *operand, FlashmsaBuffer &buffer,
   return !PyErr_Occurred();
 }
 
+/// simulate(structure), or simulate() to stop.
+static PyObject *simulate(PyObject *, PyObject *args) {
+  Py_buffer next{};
+  if (!PyArg_ParseTuple(args, "|w*", &next))
+    return nullptr;
+  if (next.buf && next.len != sizeof(FlashmsaSimulation)) {
+    PyBuffer_Release(&next);
+    return PyErr_Format(PyExc_TypeError, "expected a FlashmsaSimulation");
+  }
+  PyBuffer_Release(&simulation);
+  simulation = next;
+  return Py_NewRef(Py_None);
+}
+
 /// launch(program, operands, allocate, stream). `operands` are the arguments
 /// and then the results. `allocate(operands[0], bytes)` makes the workspace.
 /// The stream is None on the CPU.
@@ -202,6 +219,14 @@ static PyObject *launch(PyObject *, PyObject *args) {
     buffers[n].elementType = static_cast<unsigned char>(elementTypes[n]);
     if (!describe(PyTuple_GetItem(operands, n), buffers[n], scalars[n]))
       return nullptr;
+  }
+
+  // This keeps the GIL, which guards the counters.
+  if (simulation.buf && Py_IsNone(stream)) {
+    int32_t status =
+        flashmsaSimulate(&program->function, buffers.data(), count,
+                         static_cast<FlashmsaSimulation *>(simulation.buf));
+    return status ? raiseStatus(status) : Py_NewRef(Py_None);
   }
 
   int64_t bytes = 0;
@@ -230,11 +255,12 @@ static PyObject *launch(PyObject *, PyObject *args) {
 // CPython looks for this name.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 PyMODINIT_FUNC PyInit__native() {
-  static std::array<PyMethodDef, 5> methods = {{
+  static std::array<PyMethodDef, 6> methods = {{
       {"fingerprint", fingerprint, METH_VARARGS, nullptr},
       {"compile", compile, METH_VARARGS, nullptr},
       {"load", load, METH_VARARGS, nullptr},
       {"launch", launch, METH_VARARGS, nullptr},
+      {"simulate", simulate, METH_VARARGS, nullptr},
       {nullptr, nullptr, 0, nullptr},
   }};
   static PyModuleDef module = {PyModuleDef_HEAD_INIT,

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from ctypes import Structure
 from typing import Any, NewType
 
 from torch import Tensor
@@ -8,6 +9,7 @@ Program = NewType("Program", object)
 def fingerprint(target: str, ptxas: bytes | None, /) -> bytes: ...
 def compile(source: str, target: str, options: str, ptxas: bytes | None, /) -> bytes: ...
 def load(code: bytes, name: str, element_types: bytes, /) -> Program: ...
+def simulate(simulation: Structure = ..., /) -> None: ...
 def launch(
     program: Program,
     operands: tuple[Any, ...],

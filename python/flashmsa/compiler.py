@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import importlib.metadata
@@ -16,7 +17,7 @@ from . import _cache, _native
 from ._ir import Source
 from .errors import DeviceError
 
-__all__ = ["Counters", "counters", "gpu_options", "precompile"]
+__all__ = ["Counters", "Simulation", "counters", "gpu_options", "precompile", "simulate"]
 
 
 @dataclasses.dataclass
@@ -30,11 +31,29 @@ class Counters:
 
 counters = Counters()
 
+
+class Simulation(ctypes.Structure):
+    """The simulated GPU's size, and what it has done: `FlashmsaSimulation` of the C API."""
+
+    _fields_ = (
+        ("multiprocessors", ctypes.c_int64),
+        ("launches", ctypes.c_int64),
+        ("boxes_loaded", ctypes.c_int64),
+        ("boxes_stored", ctypes.c_int64),
+        ("bytes_loaded", ctypes.c_int64),
+        ("bytes_stored", ctypes.c_int64),
+        ("matrix_instructions", ctypes.c_int64),
+        ("bank_conflicts", ctypes.c_int64),
+    )
+
+
 # Further options of the GPU pipelines.
 options = os.environ.get("FLASHMSA_OPTIONS", "")
 
 _programs: dict[tuple[str, str, str], _native.Program] = {}
 _lock = threading.Lock()
+# Those of the `simulate` blocks that are running, innermost last.
+_simulations: list[Simulation] = []
 
 
 @contextlib.contextmanager
@@ -48,9 +67,24 @@ def gpu_options(text: str) -> Iterator[None]:
         options = before
 
 
+@contextlib.contextmanager
+def simulate(multiprocessors: int = 3) -> Iterator[Simulation]:
+    """Runs the sm_90a code in the simulator for the calls on CPU tensors, on any thread, made
+    while the block runs. A fault or a deadlock in a kernel raises `DeviceError`."""
+    _simulations.append(Simulation(multiprocessors))
+    _native.simulate(_simulations[-1])
+    try:
+        yield _simulations[-1]
+    finally:
+        _simulations.pop()
+        _native.simulate(*_simulations[-1:])
+
+
 def program(source: Source, device: torch.device) -> _native.Program:
     """The program for `source`, from memory, from disk or from the compiler."""
     target = _target(device)
+    if _simulations and target == "cpu":
+        target = "sm_90a:simulated"
     key = source.text, target, _options_for(target)
     if key not in _programs:
         with _lock:
