@@ -49,17 +49,7 @@ static float flush(float x) {
   return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
 }
 
-/// Inputs: address, four addends.
-static void addToGlobal(Thread &thread) {
-  constexpr uint32_t kCount = 4, kBytes = kCount * sizeof(float);
-  auto *sums = thread.frame.get<float *>(0);
-  thread.checkGlobal(sums, kBytes, /*writes=*/true, /*alignment=*/kBytes);
-  for (uint32_t n : llvm::seq(kCount))
-    sums[n] = flush(flush(sums[n]) + flush(thread.frame.get<float>(1 + n)));
-}
-
 void nvidia::addScalars(InstructionSet &set) {
-  set.add("hopper.reduce_add", addToGlobal);
   addRegisters(set);
   addFunction(set, "llvm.nvvm.ex2.approx.ftz.f32",
               [](Frame x) { return flush(std::exp2(x.get<float>(0))); });
