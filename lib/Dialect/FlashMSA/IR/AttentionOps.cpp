@@ -7,6 +7,7 @@
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/Interfaces/CallInterfaces.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
