@@ -129,6 +129,32 @@ def test_clamped_reads_add_to_the_entry_that_was_read(run):
     )
 
 
+@pytest.mark.parametrize("has_q_offset", [False, True])
+def test_offsets(run, has_q_offset):
+    constants = """
+        %rows = arith.constant dense<[1, 6]> : tensor<2xi32>
+        %column = arith.constant 3 : index
+        %head = arith.constant 2 : index\n"""
+    offsets = "q_offset(%rows : tensor<2xi32>)" * has_q_offset
+    offsets += " kv_offset(%column) head_offset(%head)"
+    body = """
+        %x = tensor.extract %bias[%h, %i, %j] : tensor<?x?x?xf32>
+        %y = arith.addf %s, %x : f32"""
+    i = torch.arange(7) + torch.tensor([[1], [6]]) * has_q_offset
+    j = torch.arange(9) + 3
+
+    def forward(q, k, v, bias):
+        keep = j <= i[:, None, :, None] if has_q_offset else causal(q, k)
+        return softmax(products(q, k) + bias[2:, i][..., j].transpose(0, 1), v, keep)
+
+    compare(
+        run,
+        constants + attention(f"{offsets} {CAUSAL} {score(body)}"),
+        forward,
+        operands() | {"bias": torch.randn(8, 13, 12)},
+    )
+
+
 def test_rows_of_the_lowest_and_of_infinite_bias(run):
     bias = torch.randn(7, 9)
     bias[1], bias[2], bias[3, ::2] = LOWEST, -math.inf, -math.inf

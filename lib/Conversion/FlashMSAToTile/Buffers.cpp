@@ -53,6 +53,9 @@ Value flashmsa::toTensor(Emitter &e, RankedTensorType type, Value buffer) {
 }
 
 LogicalResult flashmsa::bufferizeTables(AttentionOpInterface op) {
+  if (op.getOffsetKinds() != 0)
+    return op.emitOpError(
+        "has offsets, which cannot be tiled; run --flashmsa-expand-masks");
   Emitter outside(op);
   DenseMap<Value, Value> buffers;
   auto getBuffer = [&](Value tensor) {

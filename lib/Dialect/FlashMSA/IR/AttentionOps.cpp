@@ -57,6 +57,51 @@ static ParseResult parseScale(OpAsmParser &parser,
   });
 }
 
+/// The offsets, in the order in which they are written.
+static constexpr std::array kWrittenOffsets = {kQueryOffset, kKeyOffset,
+                                               kHeadOffset};
+
+/// Parses `q_offset(%x)` or `q_offset(%x : type)`, and the others likewise.
+static ParseResult parseOffsets(OpAsmParser &parser,
+                                SmallVectorImpl<Value> &values,
+                                IntegerAttr &kindsAttr) {
+  std::array<SmallVector<Value>, kWrittenOffsets.size()> offsets;
+  int32_t kinds = 0;
+  for (Offset kind : kWrittenOffsets) {
+    auto parseBody = [&] {
+      Operand operand;
+      Type type = parser.getBuilder().getIndexType();
+      kinds |= 1 << kind;
+      return failure(
+          parser.parseOperand(operand) ||
+          (succeeded(parser.parseOptionalColon()) && parser.parseType(type)) ||
+          parser.resolveOperand(operand, type, offsets[kind]));
+    };
+    if (parseClause(parser, kOffsetKeywords[kind], parseBody))
+      return failure();
+  }
+  for (ArrayRef<Value> offset : offsets)
+    llvm::append_range(values, offset);
+  if (kinds != 0)
+    kindsAttr = parser.getBuilder().getI32IntegerAttr(kinds);
+  return success();
+}
+
+static void printScaleAndOffsets(OpAsmPrinter &printer,
+                                 AttentionOpInterface op) {
+  if (op.getScale())
+    printer << " scale(" << op.getScale() << ')';
+  for (Offset kind : kWrittenOffsets) {
+    Value offset = op.getOffsets()[kind];
+    if (!offset)
+      continue;
+    printer << ' ' << kOffsetKeywords[kind] << '(' << offset;
+    if (!offset.getType().isIndex())
+      printer << " : " << offset.getType();
+    printer << ')';
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // Regions
 //===----------------------------------------------------------------------===//
@@ -176,7 +221,7 @@ static LogicalResult verifyMaskAndScore(AttentionOpInterface attention) {
     if (region.empty())
       continue;
 
-    // (9), (14)
+    // (9), (15)
     if (!llvm::equal(region.getArgumentTypes(), signature.arguments))
       return attention.emitOpError()
              << "has the wrong arguments in its " << signature.keyword
@@ -210,19 +255,21 @@ static LogicalResult verifyMaskAndScore(AttentionOpInterface attention) {
 
 ParseResult AttentionOp::parse(OpAsmParser &parser, OperationState &state) {
   SmallVector<Operand> data;
-  SmallVector<Value> scale;
+  SmallVector<Value> scale, offsets;
   if (parser.parseOperandList(data, 3) || parseScale(parser, scale) ||
+      parseOffsets(parser, offsets,
+                   state.getOrAddProperties<Properties>().offset_kinds) ||
       parseRegions(parser, state, {}) || parseTypes(parser, state, data))
     return failure();
   state.addOperands(scale);
+  state.addOperands(offsets);
   return success();
 }
 
 void AttentionOp::print(OpAsmPrinter &printer) {
   ValueRange data = getOperands().take_front(3);
   printer << ' ' << data;
-  if (getScale())
-    printer << " scale(" << getScale() << ')';
+  printScaleAndOffsets(printer, *this);
   printRegions(printer, *this);
   printTypes(printer, *this, data);
 }
@@ -235,6 +282,18 @@ void AttentionOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
 void AttentionOp::getAsmBlockArgumentNames(Region &region,
                                            OpAsmSetValueNameFn setName) {
   nameArguments(region, setName);
+}
+
+TypedValue<FloatType> AttentionOp::getScale() {
+  if (std::ssize(getScaleAndOffsets()) <= llvm::popcount(getOffsetKinds()))
+    return nullptr;
+  return dyn_cast<TypedValue<FloatType>>(getScaleAndOffsets().front());
+}
+
+void AttentionOp::eraseOffsets() {
+  unsigned count = llvm::popcount(getOffsetKinds());
+  (*this)->eraseOperands(getNumOperands() - count, count);
+  removeOffsetKindsAttr();
 }
 
 LogicalResult AttentionOp::verifyRegions() { return verifyMaskAndScore(*this); }
@@ -261,12 +320,14 @@ static ParseResult parseTypedClause(OpAsmParser &parser, StringRef keyword,
 ParseResult AttentionBackwardOp::parse(OpAsmParser &parser,
                                        OperationState &state) {
   SmallVector<Operand> data;
-  SmallVector<Value> lseGrad, scale, wrt;
+  SmallVector<Value> lseGrad, scale, offsets, wrt;
+  auto &properties = state.getOrAddProperties<Properties>();
   if (parser.parseOperandList(data, 6) ||
       parseTypedClause(parser, "dlse", lseGrad, 1) ||
-      parseScale(parser, scale) || parseTypedClause(parser, "wrt", wrt))
+      parseScale(parser, scale) ||
+      parseOffsets(parser, offsets, properties.offset_kinds) ||
+      parseTypedClause(parser, "wrt", wrt))
     return failure();
-  auto &properties = state.getOrAddProperties<Properties>();
   if (succeeded(parser.parseOptionalKeyword("deterministic")))
     properties.deterministic = parser.getBuilder().getUnitAttr();
   if (parseRegions(parser, state, wrt) ||
@@ -277,7 +338,7 @@ ParseResult AttentionBackwardOp::parse(OpAsmParser &parser,
 
   properties.operandSegmentSizes.fill(1);
   size_t segment = data.size();
-  for (ValueRange values : {lseGrad, scale, wrt}) {
+  for (ValueRange values : {lseGrad, scale, wrt, offsets}) {
     state.addOperands(values);
     properties.operandSegmentSizes[segment++] =
         static_cast<int32_t>(values.size());
@@ -290,8 +351,7 @@ void AttentionBackwardOp::print(OpAsmPrinter &printer) {
   printer << ' ' << data;
   if (Value lseGrad = getLseGrad())
     printer << " dlse(" << lseGrad << " : " << lseGrad.getType() << ')';
-  if (getScale())
-    printer << " scale(" << getScale() << ')';
+  printScaleAndOffsets(printer, *this);
   if (!getWrt().empty())
     printer << " wrt(" << getWrt() << " : " << getWrt().getTypes() << ')';
   if (getDeterministic())
@@ -311,6 +371,11 @@ void AttentionBackwardOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
 void AttentionBackwardOp::getAsmBlockArgumentNames(
     Region &region, OpAsmSetValueNameFn setName) {
   nameArguments(region, setName);
+}
+
+void AttentionBackwardOp::eraseOffsets() {
+  getGivenOffsetsMutable().clear();
+  removeOffsetKindsAttr();
 }
 
 LogicalResult AttentionBackwardOp::verifyRegions() {

@@ -135,7 +135,38 @@ static LogicalResult verifyForward(AttentionOpInterface op) {
   return success();
 }
 
-LogicalResult AttentionOp::verify() { return verifyForward(*this); }
+// (11)
+static LogicalResult verifyOffsets(AttentionOpInterface op, size_t given) {
+  if (given != static_cast<size_t>(llvm::popcount(op.getOffsetKinds())))
+    return op.emitOpError("needs one operand for each of its offsets, and at "
+                          "most an f32 scale beside them");
+  for (auto [kind, offset] : llvm::enumerate(op.getOffsets())) {
+    if (!offset || offset.getType().isIndex())
+      continue;
+    auto type = dyn_cast<RankedTensorType>(offset.getType());
+    Type element = getElementTypeOrSelf(offset);
+    if (kind == kHeadOffset || !type || type.getRank() != 1 ||
+        !(element.isIndex() || element.isSignlessInteger(32) ||
+          element.isSignlessInteger(64)))
+      return op.emitOpError()
+             << kOffsetKeywords[kind] << " has type " << offset.getType()
+             << "; make it an index"
+             << (kind == kHeadOffset ? ""
+                                     : ", or [batch] of index, i32 or i64");
+    if (failed(verifySameSize(
+            op, kBatch,
+            {{"the query", op.getQuery()}, {kOffsetKeywords[kind], offset}})))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  bool hasScale = getScale() && getScale().getType().isF32();
+  return failure(
+      failed(verifyForward(*this)) ||
+      failed(verifyOffsets(*this, getScaleAndOffsets().size() - hasScale)));
+}
 
 /// Checks that `gradient` has the shape of `value`, and `element`s.
 static LogicalResult verifyGradient(Operation *op, const Twine &name,
@@ -151,10 +182,11 @@ static LogicalResult verifyGradient(Operation *op, const Twine &name,
 }
 
 LogicalResult AttentionBackwardOp::verify() {
-  if (failed(verifyForward(*this)))
+  if (failed(verifyForward(*this)) ||
+      failed(verifyOffsets(*this, getGivenOffsets().size())))
     return failure();
 
-  // (11), (12), (13)
+  // (12), (13), (14)
   auto verifyLike = [&](StringRef name, Value value, Value gradient) {
     return success(!gradient ||
                    succeeded(verifyGradient(*this, name, value, gradient,
@@ -167,7 +199,7 @@ LogicalResult AttentionBackwardOp::verify() {
       failed(verifyLike("the value", getValue(), getValueGrad())))
     return failure();
 
-  // (14), (15)
+  // (15), (16)
   if (!getWrt().empty() && getScore().empty())
     return emitOpError("has 'wrt' operands but no score region to use them");
   if (getWrt().size() != getWrtGrads().size())

@@ -96,7 +96,7 @@ void checkSizes(AttentionOpInterface op) {
                   Twine(kMaxExtent));
   }
 
-  // (11), (12), (13), (15)
+  // (12), (13), (14), (16)
   if (auto backward = dyn_cast<AttentionBackwardOp>(*op)) {
     e.sameShape(out, backward.getOutputGrad());
     e.sameShape(lse, backward.getLseGrad());

@@ -93,7 +93,7 @@ private:
     // The scale gets its gradient as a factor within the score region.
     SetVector<Value> wrt = paths.getCaptures(op.getScore());
     bool scalesInRegion =
-        op.getScale() && paths.includes(op.getScaleMutable()[0]);
+        op.getScale() && paths.includes(op.getScaleAndOffsetsMutable()[0]);
     if (scalesInRegion)
       wrt.insert(op.getScale());
     Value scale = scalesInRegion ? e.f32(1) : Value(op.getScale());
@@ -109,6 +109,7 @@ private:
     auto backward = AttentionBackwardOp::create(
         e, types, op.getQuery(), op.getKey(), op.getValue(), op.getOutput(),
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
+        op.getScaleAndOffsets().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
         deterministic);
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);

@@ -1,7 +1,7 @@
 //===- ExpandMasks.cpp - Named masks as plain arithmetic ------------------===//
 
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
-#include "flashmsa/Support/Expr.h"
+#include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -127,21 +127,59 @@ static void hoistUniform(iterator_range<Block::iterator> ops,
       op.moveBefore(attention);
 }
 
+/// The value of `offset` for the sequence `b`; 0 if there is none.
+static Expr getOffset(Value offset, Expr b) {
+  Emitter &e = b.getEmitter();
+  if (!offset || offset.getType().isIndex())
+    return offset ? e(offset) : e.index(0);
+  return e.make<tensor::ExtractOp>(offset, Value(b)).to(e.getIndexType());
+}
+
+/// Makes the regions add the offsets themselves.
+static void absorbOffsets(AttentionOpInterface op) {
+  for (auto [kind, offset] : llvm::enumerate(op.getOffsets())) {
+    if (!offset)
+      continue;
+    Emitter e(op);
+    if (!offset.getType().isIndex())
+      require(eq(e.dim(offset, kBatch), e.dim(op.getQuery(), kBatch)),
+              op->getName().getStringRef() + ": " + kOffsetKeywords[kind] +
+                  " and the query differ in batch size");
+    for (Region &region : op->getRegions()) {
+      if (region.empty())
+        continue;
+      Exprs position = e.wrap(op.getPosition(region));
+      Expr index = position[1 + kind];
+      auto uses = llvm::to_vector(llvm::make_pointer_range(index.getUses()));
+      e.setInsertionPointToStart(&region.front());
+      Expr shifted = index + getOffset(offset, position[0]);
+      for (OpOperand *use : uses)
+        use->set(shifted);
+    }
+  }
+  op.eraseOffsets();
+}
+
 void expandMasks(AttentionOpInterface attention) {
   Emitter e(attention);
-  Expr kvLength, shift;
+  Offsets offsets = attention.getOffsets();
+  Expr qLength, kvLength;
   auto expand = [&](auto mask, Region &region) {
-    if (!shift) {
+    if (!kvLength) {
       kvLength = e.dim(attention.getKey(), kLength);
-      shift = kvLength - e.dim(attention.getQuery(), kLength);
+      qLength = e.dim(attention.getQuery(), kLength);
     }
     e.setLoc(mask.getLoc());
     e.setInsertionPointAfter(mask);
     Block::iterator end = e.getInsertionPoint();
     Exprs pair = e.wrap(attention.getPosition(region));
-    Expr p = e(mask.getQuery()) + shift, j = e(mask.getKey());
+    Expr p = e(mask.getQuery()), j = e(mask.getKey()), keysEnd = kvLength;
+    if (offsets[kKeyOffset])
+      keysEnd = keysEnd + getOffset(offsets[kKeyOffset], pair[0]);
+    if (!offsets[kQueryOffset])
+      p = p + (keysEnd - qLength);
     mask.replaceAllUsesWith(
-        Definitions{e, pair[0], pair[1], p, j, kvLength}(mask));
+        Definitions{e, pair[0], pair[1], p, j, keysEnd}(mask));
     hoistUniform({std::next(mask->getIterator()), end}, attention);
   };
 
@@ -160,6 +198,7 @@ void expandMasks(AttentionOpInterface attention) {
             [&](auto mask) { expand(mask, region); });
     op->erase();
   }
+  absorbOffsets(attention);
 }
 
 namespace {

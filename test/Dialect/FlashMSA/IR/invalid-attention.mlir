@@ -204,3 +204,47 @@ func.func @write(%x: !x, %m: memref<f32>) {
   } : (!x, !x, !x) -> (!x, !lse)
   return
 }
+
+// -----
+
+// (11)
+!x = tensor<1x4x8x64xf16>
+func.func @float_offset(%x: !x, %n: tensor<1xf32>) {
+  // expected-error @+1 {{q_offset has type 'tensor<1xf32>'}}
+  %out, %lse = flashmsa.attention %x, %x, %x q_offset(%n : tensor<1xf32>)
+      : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
+  return
+}
+
+// -----
+
+// (11)
+!x = tensor<1x4x8x64xf16>
+func.func @head_offsets(%x: !x, %n: tensor<1xi32>) {
+  // expected-error @+1 {{head_offset has type 'tensor<1xi32>'; make it an index}}
+  %out, %lse = flashmsa.attention %x, %x, %x head_offset(%n : tensor<1xi32>)
+      : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
+  return
+}
+
+// -----
+
+// (11)
+!x = tensor<1x4x8x64xf16>
+func.func @offset_count(%x: !x, %n: tensor<3xi32>) {
+  // expected-error @+1 {{kv_offset has batch size 3 but the query has 1}}
+  %out, %lse = flashmsa.attention %x, %x, %x kv_offset(%n : tensor<3xi32>)
+      : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
+  return
+}
+
+// -----
+
+// (11)
+!x = tensor<1x4x8x64xf16>
+func.func @missing_offset(%x: !x) {
+  // expected-error @+1 {{needs one operand for each of its offsets}}
+  %out, %lse = "flashmsa.attention"(%x, %x, %x) <{offset_kinds = 2 : i32}> ({}, {})
+      : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
+  return
+}

@@ -27,7 +27,7 @@ func.func @forward_regions(%x: !x, %lse: !lse) {
 
 // -----
 
-// (11)
+// (12)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @output_element(%x: !x, %lse: !lse, %y: tensor<1x4x8x64xf32>) {
@@ -39,7 +39,7 @@ func.func @output_element(%x: !x, %lse: !lse, %y: tensor<1x4x8x64xf32>) {
 
 // -----
 
-// (12)
+// (13)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @lse_shape(%x: !x, %lse: !lse, %y: tensor<8xf32>) {
@@ -51,7 +51,7 @@ func.func @lse_shape(%x: !x, %lse: !lse, %y: tensor<8xf32>) {
 
 // -----
 
-// (13)
+// (14)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @query_shape(%x: !x, %lse: !lse) {
@@ -63,7 +63,7 @@ func.func @query_shape(%x: !x, %lse: !lse) {
 
 // -----
 
-// (13)
+// (14)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @key_element(%x: !x, %lse: !lse) {
@@ -75,7 +75,7 @@ func.func @key_element(%x: !x, %lse: !lse) {
 
 // -----
 
-// (13)
+// (14)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @value_rank(%x: !x, %lse: !lse) {
@@ -87,7 +87,7 @@ func.func @value_rank(%x: !x, %lse: !lse) {
 
 // -----
 
-// (14)
+// (15)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @integer_wrt(%x: !x, %lse: !lse, %w: i32) {
@@ -102,7 +102,7 @@ func.func @integer_wrt(%x: !x, %lse: !lse, %w: i32) {
 
 // -----
 
-// (14)
+// (15)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @no_score(%x: !x, %lse: !lse, %w: f32) {
@@ -114,13 +114,13 @@ func.func @no_score(%x: !x, %lse: !lse, %w: f32) {
 
 // -----
 
-// (14)
+// (15)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @no_argument(%x: !x, %lse: !lse, %w: f32) {
   // expected-error @+1 {{has the wrong arguments in its score region}}
   %d:4 = "flashmsa.attention_backward"(%x, %x, %x, %x, %lse, %x, %w)
-      <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 1>}> ({}, {
+      <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 1, 0>}> ({}, {
   ^bb0(%s: f32, %b: index, %h: index, %i: index, %j: index):
     flashmsa.yield %w : f32
   }) : (!x, !x, !x, !x, !lse, !x, f32) -> (!x, !x, !x, tensor<f32>)
@@ -129,7 +129,7 @@ func.func @no_argument(%x: !x, %lse: !lse, %w: f32) {
 
 // -----
 
-// (15)
+// (16)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @wrt_element(%x: !x, %lse: !lse, %w: tensor<3xf16>) {
@@ -144,13 +144,13 @@ func.func @wrt_element(%x: !x, %lse: !lse, %w: tensor<3xf16>) {
 
 // -----
 
-// (15)
+// (16)
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>
 func.func @spare_result(%x: !x, %lse: !lse) {
   // expected-error @+1 {{has 0 'wrt' operands and 1 results for them}}
   %d:4 = "flashmsa.attention_backward"(%x, %x, %x, %x, %lse, %x)
-      <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0>}> ({}, {})
+      <{operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 0, 0, 0, 0>}> ({}, {})
       : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x, tensor<f32>)
   return
 }

@@ -97,3 +97,15 @@ func.func @backward_clauses(%x: !x, %lse: !lse, %table: tensor<?xf16>, %w: f32) 
       : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x, tensor<?xf32>, tensor<f32>)
   return
 }
+
+// CHECK-LABEL: @offsets
+// CHECK-NEXT: scale(%arg1) q_offset(%arg2 : tensor<?xi32>) kv_offset(%arg3) head_offset(%arg4) :
+// CHECK-NEXT: %out, %lse, %arg0 kv_offset(%arg3) deterministic :
+func.func @offsets(%x: !x, %scale: f32, %rows: tensor<?xi32>, %column: index, %head: index) {
+  %out, %lse = flashmsa.attention %x, %x, %x scale(%scale)
+      q_offset(%rows : tensor<?xi32>) kv_offset(%column) head_offset(%head)
+      : (!x, !x, !x) -> (!x, !lse)
+  %d:3 = flashmsa.attention_backward %x, %x, %x, %out, %lse, %x kv_offset(%column) deterministic
+      : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x)
+  return
+}

@@ -23,12 +23,27 @@ def FlashMSA_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
                     "::mlir::Region &", "getMask">,
     InterfaceMethod<"The score region, which may be empty.",
                     "::mlir::Region &", "getScore">,
+    InterfaceMethod<"The bit `1 << offset` is set for each `Offset` given.",
+                    "uint32_t", "getOffsetKinds">,
+    InterfaceMethod<"Removes the offsets.", "void", "eraseOffsets">,
     InterfaceMethod<"What the score region takes after the pair's position.",
                     "::mlir::OperandRange", "getWrt", (ins), "", [{
       return $_op->getOperands().take_front(0);
     }]>
   ];
   let extraSharedClassDeclaration = [{
+    /// The offsets are the last operands.
+    ::mlir::flashmsa::Offsets getOffsets() {
+      ::mlir::flashmsa::Offsets offsets;
+      ::mlir::Operation *op = $_op.getOperation();
+      uint32_t kinds = $_op.getOffsetKinds();
+      unsigned next = op->getNumOperands() - ::llvm::popcount(kinds);
+      for (auto [n, offset] : ::llvm::enumerate(offsets))
+        if (kinds >> n & 1)
+          offset = op->getOperand(next++);
+      return offsets;
+    }
+
     /// The arguments b, h, i and j of the mask or the score region.
     ::mlir::Block::BlockArgListType getPosition(::mlir::Region &region) {
       return region.getArguments().slice(&region == &$_op.getScore(), 4);

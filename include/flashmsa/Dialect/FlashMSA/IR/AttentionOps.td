@@ -7,6 +7,9 @@ include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+def FlashMSA_OffsetKinds : DefaultValuedOptionalAttr<
+    ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<7>]>, "0">;
+
 class FlashMSA_AttentionLikeOp<string mnemonic, list<Trait> traits = []>
     : FlashMSA_Op<mnemonic, traits # [
         FlashMSA_AttentionOpInterface, RecursiveMemoryEffects,
@@ -27,6 +30,10 @@ def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
     The `score` region changes each scaled score. The `mask` region yields true
     for the pairs that take part in the softmax. A row with no such pair has
     output 0 and log-sum-exp −∞.
+
+    Regions see `head_offset`, `q_offset` and `kv_offset` added to the head,
+    the query's row and the key's row. With a `q_offset`, named masks do no
+    alignment of their own.
 
     Regions may use values from above and hold any op that writes no memory.
     In them, indices into a table are clamped to it, and an integer division
@@ -60,13 +67,21 @@ def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
     9. `mask` takes four indices and yields i1. `score` takes f32 and four
        indices and yields f32.
     10. No op in a region writes memory.
+    11. An offset is an index. `q_offset` and `kv_offset` may instead be [batch]
+        of index, i32 or i64.
 
     Sizes that are dynamic are checked when the compiled function is called.
   }];
 
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
-                       AnyRankedTensor:$value, Optional<F32>:$scale);
+                       AnyRankedTensor:$value,
+                       Variadic<AnyType>:$scale_and_offsets,
+                       FlashMSA_OffsetKinds:$offset_kinds);
   let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
+  let extraClassDeclaration = [{
+    ::mlir::TypedValue<::mlir::FloatType> getScale();
+    void eraseOffsets();
+  }];
 }
 
 def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
@@ -102,15 +117,15 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
           -> (!data, !data, !data, tensor<?x?xf32>)
     ```
 
-    Constraints 1 to 10 are those of `flashmsa.attention`. Further:
+    Constraints 1 to 11 are those of `flashmsa.attention`. Further:
 
-    11. The output's gradient has the output's shape and element type.
-    12. The log-sum-exp's gradient has the log-sum-exp's shape, and is of f32.
-    13. The first three results have the shapes and the element type of query,
+    12. The output's gradient has the output's shape and element type.
+    13. The log-sum-exp's gradient has the log-sum-exp's shape, and is of f32.
+    14. The first three results have the shapes and the element type of query,
         key and value.
-    14. Each `wrt` operand is a float, or a tensor or buffer of floats. The
+    15. Each `wrt` operand is a float, or a tensor or buffer of floats. The
         score region has an argument of its type.
-    15. Each has a result of its shape and of f32. A scalar's has rank 0.
+    16. Each has a result of its shape and of f32. A scalar's has rank 0.
   }];
 
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
@@ -118,10 +133,13 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
                        AnyRankedTensor:$lse, AnyRankedTensor:$output_grad,
                        Optional<AnyRankedTensor>:$lse_grad,
                        Optional<F32>:$scale, Variadic<AnyType>:$wrt,
+                       Variadic<AnyType>:$given_offsets,
+                       FlashMSA_OffsetKinds:$offset_kinds,
                        UnitAttr:$deterministic);
   let results = (outs AnyRankedTensor:$query_grad, AnyRankedTensor:$key_grad,
                       AnyRankedTensor:$value_grad,
                       Variadic<AnyRankedTensor>:$wrt_grads);
+  let extraClassDeclaration = "void eraseOffsets();";
 }
 
 def FlashMSA_MergeOp : FlashMSA_Op<"merge", [

@@ -26,6 +26,13 @@ constexpr int64_t kMaxHeadDim = 256;
 /// The greatest length, number of heads and batch size.
 constexpr int64_t kMaxExtent = INT32_MAX;
 
+/// What regions see added to a head, a query's row and a key's row, in the
+/// order of their arguments. Those that an op lacks are null.
+enum Offset : uint8_t { kHeadOffset, kQueryOffset, kKeyOffset };
+using Offsets = std::array<Value, 3>;
+constexpr std::array<llvm::StringLiteral, 3> kOffsetKeywords = {
+    "head_offset", "q_offset", "kv_offset"};
+
 struct MaskParameter {
   llvm::StringLiteral name;
   int64_t least;

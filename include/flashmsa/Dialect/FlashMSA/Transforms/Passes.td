@@ -11,10 +11,12 @@ def ExpandMasksPass : Pass<"flashmsa-expand-masks"> {
     computed before the attention op: the shift that puts the last query on the
     last key, and each parameter clamped between its least value and 2³², which
     no distance between positions reaches.
+
+    Then moves each op's offsets into its regions, as additions.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
-    "::mlir::tensor::TensorDialect"
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 
