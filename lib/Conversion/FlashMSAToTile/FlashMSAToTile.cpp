@@ -56,9 +56,12 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
   }
 
   void runOnOperation() override {
-    if (getOperation()
-            ->walk([&](AttentionOp op) -> WalkResult { return convert(op); })
-            .wasInterrupted())
+    auto visit = [&](AttentionOpInterface op) -> WalkResult {
+      if (auto forward = dyn_cast<AttentionOp>(*op))
+        return convert(forward);
+      return op.emitOpError("has no tiled kernel; use f32 or the CPU");
+    };
+    if (getOperation()->walk(visit).wasInterrupted())
       signalPassFailure();
   }
 };
