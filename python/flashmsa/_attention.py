@@ -142,7 +142,7 @@ def to_mlir(
     if not backward:
         return variant.forward(return_lse).text
     arguments = (q, k, v, *scale_argument(scale), *captures)
-    wrt = variant.wrt([getattr(argument, "requires_grad", False) for argument in arguments])
+    wrt = variant.wrt(n for n, x in enumerate(arguments) if getattr(x, "requires_grad", False))
     return variant.backward(return_lse, wrt, deterministic).text
 
 

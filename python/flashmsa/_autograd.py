@@ -1,6 +1,7 @@
 """The gradient of attention. One formula serves the operator and the shorter way around it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
 from typing import Any
 
 import torch
@@ -32,18 +33,21 @@ def attend(
 def _save(
     ctx: Any, variant: Variant, arguments: Arguments, deterministic: bool, results: Sequence[Tensor]
 ) -> None:
-    ctx.variant, ctx.deterministic = variant, deterministic
-    ctx.numbers = [None if isinstance(x, Tensor) else x for x in arguments]
-    ctx.save_for_backward(*results, *[x if isinstance(x, Tensor) else None for x in arguments])
+    tensors, numbers = list(arguments), {}
+    for n in range(3, len(arguments)):
+        if not isinstance(arguments[n], Tensor):
+            tensors[n], numbers[n] = None, arguments[n]
+    ctx.variant, ctx.deterministic, ctx.numbers = variant, deterministic, numbers
+    ctx.save_for_backward(*results, *tensors)
     ctx.set_materialize_grads(False)
 
 
 def _gradients(
-    ctx: Any, needed: Sequence[bool], dout: Tensor | None, dlse: Tensor | None
+    ctx: Any, needed: Iterable[int], dout: Tensor | None, dlse: Tensor | None
 ) -> list[Tensor | None]:
-    """One for each argument of the variant."""
+    """One for each argument of the variant. `needed` lists those after v that ask for one."""
     out, lse, *tensors = ctx.saved_tensors
-    arguments = tuple(n if x is None else x for x, n in zip(tensors, ctx.numbers, strict=True))
+    arguments = tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors))
     variant, wrt = ctx.variant, ctx.variant.wrt(needed)
     if dout is None:
         dout = out.new_zeros(out.shape[3]).expand_as(out)
@@ -72,7 +76,8 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, *_gradients(ctx, ctx.needs_input_grad[2:], dout, dlse)
+        needed = compress(count(3), ctx.needs_input_grad[5:])
+        return None, None, *_gradients(ctx, needed, dout, dlse)
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -83,8 +88,7 @@ def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 
 def _operator_gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
     _, _, _, tables, *rest = ctx.needs_input_grad
-    needed = dict(zip(ctx.tables, tables, strict=True))
-    gradients = _gradients(ctx, [needed.get(n, False) for n in range(len(ctx.numbers))], dout, dlse)
+    gradients = _gradients(ctx, compress(ctx.tables, tables), dout, dlse)
     # PyTorch takes an empty list of numbers for one of tensors, and wants an empty list back.
     nothing: list[Any] = [[] if item == [] else None for item in rest]
     return *gradients[:3], [gradients[n] for n in ctx.tables], *nothing

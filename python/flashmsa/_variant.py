@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 
@@ -37,13 +37,9 @@ class Variant:
         arguments = [(name, str(dtype), shape) for name, (dtype, shape) in self.arguments]
         return json.dumps(dataclasses.asdict(self) | {"arguments": arguments})
 
-    def wrt(self, needs_gradient: Sequence[bool]) -> tuple[int, ...]:
-        """The arguments besides q, k and v that get a gradient, given those that ask for one."""
-        return tuple(
-            n
-            for n in range(3, len(self.arguments))
-            if needs_gradient[n] and self.arguments[n].name in self.score_inputs
-        )
+    def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
+        """Of the arguments that ask for a gradient, those that get one through the score."""
+        return tuple(n for n in needed if self.arguments[n].name in self.score_inputs)
 
     def forward(self, return_lse: bool) -> Source:
         """From the arguments to the output, and perhaps the log-sum-exp."""

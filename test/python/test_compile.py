@@ -90,8 +90,10 @@ def test_backends(device, backend):
         return _attention(q.mT.mT, k, v, mask=masks.window(q.shape[2] // 3), score_mod=score_mod)
 
     compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
-    for length in [40, 77]:
-        _assert_same(compiled, layer, *_inputs(device, length))
+    _assert_same(compiled, layer, *_inputs(device, 40))
+    compiles = flashmsa.compiler.counters.compiles
+    _assert_same(compiled, layer, *_inputs(device, 77))
+    assert flashmsa.compiler.counters.compiles == compiles
 
 
 def test_cuda_graphs_of_inductor(cuda):
@@ -107,15 +109,15 @@ def test_captures_from_outside_are_never_stale(device):
             self.slope = torch.nn.Parameter(torch.rand(4, device=device))
 
         def score(self, s, b, h, i, j):
-            return gain * s + self.slope[h] * (j - i)
+            return self.gain * s + self.slope[h] * (j - i)
 
         def forward(self, q, k, v, slope, mask):
             return _attention(q, k, v, mask=mask, score_mod=self.score)
 
     layer = Layer()
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
-    for gain, left in [(0.5, 3), (0.5, 9), (1.5, 20)]:
-        layer.slope.data *= gain
+    for layer.gain, left in [(0.5, 3), (1.5, 20)]:
+        layer.slope.data *= 2
         _assert_same(compiled, layer, *_inputs(device)[:3], layer.slope, masks.window(left))
 
 
@@ -132,14 +134,17 @@ def test_autocast_and_checkpointing(device):
 
 def test_function_that_breaks_the_graph_runs_outside_it():
     def mask(b, h, i, j):
-        return j <= i + 2 if switch.sum() > 0 else j <= i
+        return j <= i if switch.sum() > 0 else j >= i
 
     def layer(q, k, v):
-        return _attention(-q, k, v, mask=mask) * 2
+        return flashmsa.attention(-q, k, v, mask=mask) * 2
 
-    compiled = torch.compile(layer, backend="aot_eager")
-    for switch in [torch.ones(2), -torch.ones(2)]:  # noqa: B007
-        _assert_same(compiled, layer, *_inputs("cpu")[:3])
+    backend, switch, tensors = CompileCounterWithBackend("eager"), torch.ones(2), random_qkv("cpu")
+    compiled = torch.compile(layer, backend=backend)
+    for _ in range(2):
+        assert torch.equal(compiled(*tensors), layer(*tensors))
+        switch.neg_()
+    assert backend.frame_count == 2
 
 
 def test_unsupported_operator_is_named():

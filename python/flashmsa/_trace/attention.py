@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._dispatch import is_intercepted
 from .._ir import Function, Type
 from .._variant import SCORE, Variant
 from ..errors import RetraceWarning, TraceError
@@ -15,7 +16,7 @@ from .array import Array, TableDeviceError, dtype_of, element, of_scalar
 from .capture import Capturer
 from .context import Trace, current
 from .named import read_clamped
-from .number import SYMBOLIC_TYPES
+from .number import NUMBER_TYPES, SYMBOLIC_TYPES
 from .replay import Binder, NotReplayableError, Variable
 from .tensor import Traced, unwrap
 
@@ -56,7 +57,7 @@ def trace_attention(call: Call) -> Tracing:
     except Exception as error:
         reason = str(error) if isinstance(error, NotReplayableError) else f"it meets {error!r}"
     # With real captures, a literal cannot be told from a number that will change.
-    tracing = _trace(call, real_numbers=(int, float, *SYMBOLIC_TYPES))
+    tracing = _trace(call, real_numbers=NUMBER_TYPES)
     warnings.warn(
         f"the mask or score function is traced again on every call, because {reason}; "
         "move that step out of the function",
@@ -67,8 +68,11 @@ def trace_attention(call: Call) -> Tracing:
 
 
 def trace_graph(call: Call) -> Tracing:
-    """Traces functions out of Dynamo's graph, in which only the symbolic numbers can change."""
-    return _trace(call, real_numbers=SYMBOLIC_TYPES)
+    """Traces functions out of Dynamo's graph.
+
+    While that is compiled, the numbers that can change are symbolic. While it is run, they are not.
+    """
+    return _trace(call, real_numbers=SYMBOLIC_TYPES if is_intercepted() else NUMBER_TYPES)
 
 
 def _check_arity(name: str, function: Any, parameters: str) -> None:

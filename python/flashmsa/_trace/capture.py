@@ -16,7 +16,7 @@ import torch
 
 from .array import table
 from .context import current
-from .number import SYMBOLIC_TYPES, number, replay_operators
+from .number import NUMBER_TYPES, number, replay_operators
 from .replay import IMMUTABLE_TYPES, Replay, StandIn, Variable, is_replayable
 from .tensor import Traced, dispatch, operators
 
@@ -104,7 +104,7 @@ class Capturer:
 
     def __call__(self, variable: Variable) -> Any:
         replay, value = self._replay, variable.value
-        if type(value) in (int, float, *SYMBOLIC_TYPES):
+        if type(value) in NUMBER_TYPES:
             return number(variable)
         if type(value) in IMMUTABLE_TYPES:
             replay.require("type({}) is {}", variable, type(value))

@@ -10,6 +10,7 @@ from .replay import StandIn, Variable, is_replayable
 
 # What stands for an int or a float while PyTorch traces with dynamic shapes.
 SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat)
+NUMBER_TYPES = (int, float, *SYMBOLIC_TYPES)
 
 _ARITHMETIC = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
