@@ -41,11 +41,17 @@ def positions(q, k):
     ]
 
 
+def _product(a, b):
+    """PyTorch sums 16-bit products in float32 too, but on many CPUs it takes far longer so."""
+    wide = torch.promote_types(a.dtype, torch.float32)
+    return (a.to(wide) @ b.to(wide)).to(a.dtype)
+
+
 def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None):
     """The products are in `dtype`. The softmax is in float32 at least, as it is in models."""
     group = q.shape[1] // max(k.shape[1], 1)
     k, v = (x.to(dtype).repeat_interleave(group, 1) for x in (k, v))
-    scores = (q.to(dtype) @ k.mT).to(torch.promote_types(dtype, torch.float32))
+    scores = _product(q.to(dtype), k.mT).to(torch.promote_types(dtype, torch.float32))
     scores = scores * (1 / math.sqrt(q.shape[3]) if scale is None else scale)
     if score_mod is not None:
         scores = score_mod(scores, *positions(q, k)).to(scores.dtype).expand(scores.shape)
@@ -56,7 +62,7 @@ def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None):
     scores = scores.masked_fill(empty, 0)  # which keeps NaN out of the gradients
     lse = scores.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
     weights = scores.softmax(-1).masked_fill(empty, 0)
-    return weights.to(dtype) @ v, lse
+    return _product(weights.to(dtype), v), lse
 
 
 def assert_accurate(result, q, k, v, **options):

@@ -65,8 +65,17 @@ def _scores(device, heads, q_len, kv_len):
     ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_sweep(device, seed):
+    _sweep(device, seed)
+
+
+@pytest.mark.parametrize("seed", range(10, 24))
+def test_longer_sweep(cuda, seed):
+    _sweep(cuda, seed)
+
+
+def _sweep(device, seed):
     """The seed steps through all that selects a program. The rest is drawn, several times."""
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -103,7 +112,8 @@ def test_causal(device, dim, deterministic):
 @pytest.mark.parametrize("dim", [64, 128])
 def test_lengths_around_tile_edges(device, dim):
     for q_len, kv_len in [(2, 2), (63, 65), (64, 128), (129, 127), (81, 257), (257, 1), (1, 257)]:
-        check_gradients(*random_qkv(device, q_len, kv_len, batch=1, dim=dim), mask=causal)
+        batch = 1 + 64 // max(q_len, kv_len)  # The largest of only a few errors is luck.
+        check_gradients(*random_qkv(device, q_len, kv_len, batch=batch, dim=dim), mask=causal)
 
 
 @MODES

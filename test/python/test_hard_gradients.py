@@ -44,9 +44,13 @@ def test_huge_equal_inputs(device):
 def test_every_logit_far_below_zero(device):
     # Small integers keep the logits exact in f32.
     q, k = torch.randint(-1, 2, (2, 1, 2, 150, 64), device=device).bfloat16()
+    v, dout = torch.randn_like(k), torch.randn_like(k)
+    q[..., 0] = k[..., 0] = 0
+    near_zero = _gradients([q, k, v], dout, mask=causal)
     q[..., 0], k[..., 0] = 1280, -1280
-    gradients = check_gradients(q, k, torch.randn_like(k), mask=causal)
-    assert all(gradient.any() for gradient in gradients)
+    spacing = 2**-6  # of float32 at the log-sum-exp, which is near −204,800
+    for far, near in zip(_gradients([q, k, v], dout, mask=causal), near_zero, strict=True):
+        assert (far - near)[..., 1:].norm() < 2 * spacing * near[..., 1:].norm()
 
 
 def test_one_query_and_one_key(device):
@@ -81,7 +85,8 @@ def test_used_part_of_a_cache_full_of_nan(device):
 @pytest.mark.parametrize(("q_len", "kv_len"), [(2, 5), (5, 2)])
 def test_causal_with_unequal_lengths(device, q_len, kv_len):
     definition = lambda b, h, q, k: k <= q + kv_len - q_len
-    check_gradients(*random_qkv(device, q_len, kv_len), mask=masks.causal(), definition=definition)
+    tensors = random_qkv(device, q_len, kv_len, batch=32)
+    check_gradients(*tensors, mask=masks.causal(), definition=definition)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -116,7 +121,7 @@ def test_28_query_heads_on_4(device):
 @pytest.mark.parametrize(("dim", "value_dim"), [(192, 192), (64, 128)])
 @pytest.mark.sanitize
 def test_3_queries_and_7_keys(device, dim, value_dim):
-    check_gradients(*random_qkv(device, 3, 7, dim=dim, value_dim=value_dim))
+    check_gradients(*random_qkv(device, 3, 7, batch=8, dim=dim, value_dim=value_dim))
 
 
 def test_table_as_long_as_a_ragged_sequence(device):
