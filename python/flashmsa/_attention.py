@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import compiler
 from ._autograd import attend
-from ._operands import autocast, check_operands, scale_argument
+from ._operands import autocast, check_operands, parameters
 from ._trace.attention import Call, trace_attention
 from ._trace.replay import Binder
 from ._variant import Variant
@@ -35,6 +35,9 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    q_offset: int | Tensor | None = None,
+    kv_offset: int | Tensor | None = None,
+    head_offset: int = 0,
     deterministic: bool = False,
     return_lse: Literal[False] = False,
 ) -> Tensor: ...
@@ -47,6 +50,9 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    q_offset: int | Tensor | None = None,
+    kv_offset: int | Tensor | None = None,
+    head_offset: int = 0,
     deterministic: bool = False,
     return_lse: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
@@ -59,6 +65,9 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    q_offset: int | Tensor | None = None,
+    kv_offset: int | Tensor | None = None,
+    head_offset: int = 0,
     deterministic: bool = False,
     return_lse: bool,
 ) -> Result: ...
@@ -70,6 +79,9 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    q_offset: int | Tensor | None = None,
+    kv_offset: int | Tensor | None = None,
+    head_offset: int = 0,
     deterministic: bool = False,
     return_lse: bool = False,
 ) -> Result:
@@ -84,6 +96,10 @@ def attention(
             [batch, q_heads, q_length, kv_length].
         score_mod: A function (score, b, h, q_idx, kv_idx) that changes each scaled score.
         scale: 1/√dim by default.
+        q_offset: What functions and named masks see added to a query's row: an integer, or a
+            tensor with one for each sequence. With it, named masks do no alignment of their own.
+        kv_offset: The same for a key's row.
+        head_offset: The same for the head: an integer.
         deterministic: Whether gradients must have the same bits in every run, as they also do
             under `torch.use_deterministic_algorithms`. The output always has.
         return_lse: Whether to return the log-sum-exp of each row too.
@@ -96,28 +112,30 @@ def attention(
     if torch.compiler.is_dynamo_compiling():
         from ._graph import attention_in_graph
 
-        return attention_in_graph(q, k, v, mask, score_mod, scale, deterministic, return_lse)
+        numbers = scale, q_offset, kv_offset, head_offset
+        return attention_in_graph(q, k, v, mask, score_mod, numbers, deterministic, return_lse)
 
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     try:
+        given = parameters(q, scale, q_offset, kv_offset, head_offset)
         key = (
             (q.dtype, k.dtype, v.dtype, q.device, k.device, v.device),
             (int(q.shape[3]), int(v.shape[3])),
             getattr(mask, "__code__", type(mask)),
             getattr(score_mod, "__code__", type(score_mod)),
-            scale is None,
+            *[(name, getattr(value, "dtype", None)) for name, value in given.items()],
         )
     except (AttributeError, IndexError, RuntimeError):
         check_operands(q, k, v)
         raise
-    operands = (q, k, v, *scale_argument(scale))
+    operands = (q, k, v, *given.values())
 
     for bind, variant in _traces.get(key, ()):
         captures = bind(q, k, mask, score_mod)
         if captures is not None:
             return attend(variant, operands + captures, deterministic, return_lse)
-    variant, captures = _prepare(key, Call(q, k, v, mask, score_mod, scale is not None))
+    variant, captures = _prepare(key, Call(q, k, v, mask, score_mod, given))
     return attend(variant, operands + captures, deterministic, return_lse)
 
 
@@ -129,6 +147,9 @@ def to_mlir(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    q_offset: int | Tensor | None = None,
+    kv_offset: int | Tensor | None = None,
+    head_offset: int = 0,
     deterministic: bool = False,
     return_lse: bool = False,
     backward: bool = False,
@@ -138,10 +159,11 @@ def to_mlir(
     With `backward`, the function that computes the gradients of a loss that uses every result.
     """
     check_operands(q, k, v)
-    variant, captures, _ = trace_attention(Call(q, k, v, mask, score_mod, scale is not None))
+    given = parameters(q, scale, q_offset, kv_offset, head_offset)
+    variant, captures, _ = trace_attention(Call(q, k, v, mask, score_mod, given))
     if not backward:
         return variant.forward(return_lse).text
-    arguments = (q, k, v, *scale_argument(scale), *captures)
+    arguments = (q, k, v, *given.values(), *captures)
     wrt = variant.wrt(n for n, x in enumerate(arguments) if getattr(x, "requires_grad", False))
     return variant.backward(return_lse, wrt, deterministic).text
 

@@ -10,7 +10,7 @@ from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_s
 
 from ._attention import Result, attention
 from ._autograd import attend
-from ._operands import autocast, check_operands, scale_argument
+from ._operands import autocast, check_operands, parameters
 from ._operators import empty_results
 from ._trace import deferred
 from ._trace.attention import Call, trace_graph
@@ -27,22 +27,25 @@ def attention_in_graph(
     v: Tensor,
     mask: Any,
     score_mod: Any,
-    scale: float | None,
+    numbers: tuple[Any, ...],
     deterministic: bool,
     return_lse: bool,
 ) -> Result:
+    """`numbers` are the scale and the three offsets."""
     if not torch.compiler.is_dynamo_compiling():
         # Dynamo has met something below that breaks its graph, so the whole call stays outside.
-        options = {"scale": scale, "deterministic": deterministic, "return_lse": return_lse}
+        options = dict(zip(("scale", "q_offset", "kv_offset", "head_offset"), numbers, strict=True))
+        options |= {"deterministic": deterministic, "return_lse": return_lse}
         return _outside_graph(q, k, v, mask=mask, score_mod=score_mod, **options)
 
     q, k, v = autocast(q, k, v)
     check_operands(q, k, v)
+    given = parameters(q, *numbers)
     if mask is not None and not isinstance(mask, Tensor):
         mask = _apply(mask, q, _POSITIONS)
     if score_mod is not None:
         score_mod = _apply(score_mod, q, (torch.float32, *_POSITIONS))
-    out, lse = _attend((q, k, v, *scale_argument(scale)), mask, score_mod, deterministic)
+    out, lse = _attend(q, k, v, given, mask, score_mod, deterministic)
     return (out, lse) if return_lse else out
 
 
@@ -64,16 +67,18 @@ def _apply(function: Callable[..., Any], q: Tensor, dtypes: tuple[torch.dtype, .
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _attend(
-    operands: tuple[Any, ...],
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    given: dict[str, Any],
     mask: _Applied | Tensor | None,
     score: _Applied | None,
     deterministic: bool,
 ) -> Any:
-    q, k, v, *scale = operands
     if deferred.is_inferring_shapes():
         # The results require a gradient if any of these does.
         total = sum((x.sum() for x in (k, v, *(score or ())) if isinstance(x, Tensor)), q.sum())
         return tuple(result.copy_(total) for result in empty_results(q, k, v))
     functions = [deferred.function(*x) if isinstance(x, tuple) else x for x in (mask, score)]
-    variant, captures, _ = trace_graph(Call(q, k, v, functions[0], functions[1], bool(scale)))
-    return attend(variant, (*operands, *captures), deterministic, return_lse=True)
+    variant, captures, _ = trace_graph(Call(q, k, v, functions[0], functions[1], given))
+    return attend(variant, (q, k, v, *given.values(), *captures), deterministic, return_lse=True)

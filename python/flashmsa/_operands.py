@@ -1,12 +1,15 @@
 """Checks and converts the arguments that users pass."""
 
 import numbers
+import operator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 DATA_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 MAX_HEAD_DIM = 256
+_OFFSET_LIMIT = 2**31
 
 
 def check_data(name: str, tensor: object, device: torch.device | None = None) -> torch.device:
@@ -49,15 +52,49 @@ def autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return q.to(dtype), k.to(dtype), v.to(dtype)
 
 
-def scale_argument(scale: object) -> tuple[float, ...]:
-    """What follows q, k and v among the arguments of a program."""
-    if scale is None:
-        return ()
-    if type(scale) is float:
-        return (scale,)
+def parameters(
+    q: Tensor, scale: object, q_offset: object, kv_offset: object, head_offset: object
+) -> dict[str, Any]:
+    """Those that are given, by their names in the dialect. They follow q, k and v in a program."""
+    given: dict[str, Any] = {}
+    if scale is not None:
+        given["scale"] = scale if type(scale) is float else _scale(scale)
+    if q_offset is not None:
+        given["q_offset"] = _offset("q_offset", q_offset, q)
+    if kv_offset is not None:
+        given["kv_offset"] = _offset("kv_offset", kv_offset, q)
+    if type(head_offset) is not int or head_offset != 0:
+        given["head_offset"] = _integer("head_offset", head_offset, least=0)
+    return given
+
+
+def _scale(scale: object) -> float:
     if not isinstance(scale, numbers.Real | torch.SymInt | torch.SymFloat):
         raise TypeError(
             f"scale must be a number, but got {type(scale).__name__}; "
             "to scale by a tensor, multiply by it in score_mod"
         )
-    return (float(scale),)
+    return float(scale)
+
+
+def _offset(name: str, offset: object, q: Tensor) -> Any:
+    if not isinstance(offset, Tensor) or (offset.ndim == 0 and offset.device != q.device):
+        return _integer(name, offset, least=-_OFFSET_LIMIT)
+    if offset.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} has dtype {offset.dtype}; use int32 or int64")
+    if offset.device != q.device:
+        raise ValueError(f"{name} is on {offset.device}, not {q.device}; use one device for all")
+    if offset.ndim and offset.shape != q.shape[:1]:
+        raise ValueError(f"{name} has shape {list(offset.shape)}; make it [] or [{q.shape[0]}]")
+    return offset if offset.ndim else offset.expand(q.shape[0])
+
+
+def _integer(name: str, value: Any, least: int) -> Any:
+    if type(value) not in (int, torch.SymInt):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, but got {type(value).__name__}") from None
+    if not least <= value < _OFFSET_LIMIT:
+        raise ValueError(f"{name} is {value}; make it at least {least} and below 2**31")
+    return value

@@ -1,7 +1,7 @@
 """Common masks, to be joined with `&`, `|` and `~`.
 
 Named masks put the last query on the last key. Below, `j` is the position of a key, and `p` is
-that of a query plus kv_length − q_length.
+that of a query plus kv_offset + kv_length − q_length. With a `q_offset`, `p` is the query's own.
 """
 
 from __future__ import annotations

@@ -57,7 +57,7 @@ def _named(q, k, v, bias, doc):
 
 
 def _tensor(q, k, v, bias, doc):
-    return _attention(q, k, v, mask=bias > 0)
+    return _attention(q, k, v, mask=bias > 0, q_offset=doc[-2:], kv_offset=q.shape[2] // 2)
 
 
 def _rows(q, k, v, bias, doc):

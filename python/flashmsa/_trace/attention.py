@@ -15,12 +15,13 @@ from . import scalar
 from .array import Array, TableDeviceError, dtype_of, element, of_scalar
 from .capture import Capturer
 from .context import Trace, current
-from .named import read_clamped
+from .named import read_clamped, without_offset
 from .number import NUMBER_TYPES, SYMBOLIC_TYPES
 from .replay import Binder, NotReplayableError, Variable
 from .tensor import Traced, unwrap
 
-_POSITIONS = ["%b", "%h", "%i", "%j"]
+# The arguments of a region, each with the offset that moves it.
+_POSITIONS = {"%b": None, "%h": "head_offset", "%i": "q_offset", "%j": "kv_offset"}
 _POSITION_BOUNDS = (0, 2**31 - 1)
 
 
@@ -32,12 +33,12 @@ class Call(NamedTuple):
     v: torch.Tensor
     mask: Any
     score_mod: Any
-    has_scale: bool
+    parameters: dict[str, Any]  # the scale and the offsets, where given
 
 
 class Tracing(NamedTuple):
     variant: Variant
-    # The function's arguments after q, k, v and the scale.
+    # The function's arguments after q, k, v and the parameters.
     captures: tuple[Any, ...]
     # From (q, k, mask, score_mod) of a later call to its captures. None if there is no replay.
     bind: Binder | None
@@ -97,12 +98,9 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
         Type(x.dtype, (None, None, None, int(x.shape[3]))) for x in (call.q, call.v)
     )
     operands = [function.add_argument(type) for type in (query_type, query_type, value_type)]
-    clauses: list[str] = []
-    regions: list[str] = []
-    if call.has_scale:
-        clauses.append(f"scale({function.add_argument(Type(torch.float32)).name})")
-
     trace = Trace(function, operands[0], operands[1], call.q.device, real_numbers or ())
+    clauses = [_clause(trace, name, value) for name, value in call.parameters.items()]
+    regions: list[str] = []
     replay = trace.replay
     q, k, mask, score_mod = map(replay.parameter, (call.q, call.k, call.mask, call.score_mod))
     capturer = Capturer(replay)
@@ -144,6 +142,20 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
     )
 
 
+def _clause(trace: Trace, name: str, value: Any) -> str:
+    """Adds the argument for the scale or an offset, and gives the clause that uses it."""
+    function = trace.function
+    if name == "scale":
+        return f"scale({function.add_argument(Type(torch.float32)).name})"
+    is_table = isinstance(value, torch.Tensor)
+    type = Type(value.dtype, (None,)) if is_table else Type(torch.int32)
+    offset = trace.offsets[name] = function.add_argument(type)
+    if is_table:
+        return f"{name}({offset.name} : {type})"
+    index = function.prologue.emit(f"arith.index_cast {offset.name} : {type} to index")
+    return f"{name}({index})"
+
+
 def _broadcasts(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> bool:
     batch, heads, q_len, _ = q.shape
     sizes = zip(reversed(mask.shape), (k.shape[2], q_len, heads, batch), strict=False)
@@ -156,20 +168,31 @@ def _table_reader(mask: torch.Tensor) -> Callable[..., torch.Tensor]:
             f"a mask tensor must be boolean, but got {mask.dtype}; "
             "add a bias with score_mod=lambda s, b, h, i, j: s + bias[b, h, i, j]"
         )
-    return lambda *positions: read_clamped(mask, *positions[4 - mask.ndim :])
+
+    def read(*positions: torch.Tensor) -> torch.Tensor:
+        """The tensor has the shape of this call, whatever positions its rows stand for."""
+        local = map(without_offset, _POSITIONS.values(), positions)
+        return read_clamped(mask, *list(local)[4 - mask.ndim :])
+
+    return read
 
 
 def _region(keyword: str, function: Callable[..., Any]) -> Sequence[str]:
     trace, is_mask = current(), keyword == "mask"
     trace.block, trace.detached = trace.function.new_block(), set()
     scores = [] if is_mask else [scalar.named(SCORE, torch.float32)]
-    positions = [scalar.from_index(name, _POSITION_BOUNDS) for name in _POSITIONS]
+    positions = [
+        scalar.from_index(
+            name, scalar.limits(torch.int64) if offset in trace.offsets else _POSITION_BOUNDS
+        )
+        for name, offset in _POSITIONS.items()
+    ]
     returned = function(*(Traced.of(of_scalar(value)) for value in scores + positions))
     result = _mask_result(returned) if is_mask else _result("score_mod", returned, torch.float32)
     if not is_mask:
         trace.score_inputs = trace.block.inputs_of(result.name)
     body = [*trace.block.lines(), f"flashmsa.yield {result.name} : {result.type}"]
-    arguments = ", ".join([score.name for score in scores] + _POSITIONS)
+    arguments = ", ".join([*(score.name for score in scores), *_POSITIONS])
     return [f"{keyword}({arguments}) {{", *(f"  {line}" for line in body), "}"]
 
 

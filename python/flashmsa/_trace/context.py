@@ -29,6 +29,7 @@ class Trace:
         self.query = query
         self.key = key
         self.device = device
+        self.offsets: dict[str, Value] = {}
         self.replay = Replay()
         self.block = function.prologue
         # Makes the stand-in for a variable. None when the function runs on its real captures.

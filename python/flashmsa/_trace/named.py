@@ -53,15 +53,31 @@ def _position(value: Any) -> Scalar:
     return element(operand, (), (), torch.int64)
 
 
+def _offset(name: str) -> Scalar:
+    value, type = current().offsets[name]
+    if type.shape is not None:
+        value = current().block.emit(f"tensor.extract {value}[%b] : {type}")
+    return scalar.cast(scalar.named(value, type.dtype), torch.int64)
+
+
+def without_offset(name: str | None, position: torch.Tensor) -> torch.Tensor:
+    if name is None or name not in current().offsets:
+        return position
+    return Traced.of(of_scalar(_position(position) - _offset(name)))
+
+
 def _alignment() -> Scalar:
-    """kv_length − q_length, which puts the last query on the last key."""
+    """What named masks add to a query's position to put the last query on the last key."""
     trace = current()
+    if "q_offset" in trace.offsets:
+        return scalar.constant(0, torch.int64)
     emit = trace.function.prologue.emit
     axis = emit("arith.constant 2 : index")
     keys, queries = (
         emit(f"tensor.dim {x.name}, {axis} : {x.type}") for x in (trace.key, trace.query)
     )
-    return scalar.from_index(emit(f"arith.subi {keys}, {queries} : index"), (-(2**31), 2**31))
+    shift = scalar.from_index(emit(f"arith.subi {keys}, {queries} : index"), (-(2**31), 2**31))
+    return shift + _offset("kv_offset") if "kv_offset" in trace.offsets else shift
 
 
 @_primitive(torch.bool)
