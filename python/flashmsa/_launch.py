@@ -36,7 +36,8 @@ def empty_output(like: Tensor, dim: int) -> Tensor:
 
 
 def empty_lse(like: Tensor) -> Tensor:
-    return like.new_empty(like.shape[:3], dtype=torch.float32)
+    batch, heads, length, _ = like.shape
+    return like.new_empty(batch, heads, length, dtype=torch.float32)
 
 
 def _axis_order(strides: tuple[int, ...], dim: int) -> tuple[int, ...]:
