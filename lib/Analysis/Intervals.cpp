@@ -41,6 +41,7 @@ private:
   Interval compare(arith::CmpIPredicate kind, Interval a, Interval b);
   Interval lookup(Operation *op);
   void evaluateOpaque(Operation *op);
+  void confine(Value value);
 
   Emitter &e;
   StaticRanges &ranges;
@@ -50,8 +51,6 @@ private:
 };
 
 } // namespace
-
-static bool isFlag(Value value) { return value.getType().isInteger(1); }
 
 static Expr lower(Expr a, Expr b) { return isFlag(a) ? a & b : min(a, b); }
 static Expr higher(Expr a, Expr b) { return isFlag(a) ? a | b : max(a, b); }
@@ -240,7 +239,9 @@ Interval Evaluator::bound(Operation *op, Transfer transfer, Interval a,
   case Transfer::Remainder:
     return remainder(a, b.low);
   case Transfer::Abs:
-    return magnitude(a);
+    // The least value is its own negation.
+    return choose(eq(a.low, everything(a.low.getType()).low),
+                  everything(a.low.getType()), magnitude(a));
   case Transfer::Compare:
     return compare(cast<arith::CmpIOp>(op).getPredicate(), a, b);
   case Transfer::Select: {
@@ -277,6 +278,17 @@ void Evaluator::evaluateOpaque(Operation *op) {
   }
 }
 
+/// Keeps the bounds on `value` within its static range. The transfers of its
+/// users rely on that range to rule out overflow, on the bounds too.
+void Evaluator::confine(Value value) {
+  if (!value.getType().isIntOrIndex() || isFlag(value))
+    return;
+  ConstantIntRanges range = ranges.get(value);
+  Interval interval = get(value);
+  set(value, {max(interval.low, range.smin().getSExtValue()),
+              min(interval.high, range.smax().getSExtValue())});
+}
+
 void Evaluator::evaluate(Operation *op, Transfer transfer) {
   if (transfer == Transfer::Opaque) {
     evaluateOpaque(op);
@@ -289,6 +301,9 @@ void Evaluator::evaluate(Operation *op, Transfer transfer) {
     Interval b = op->getNumOperands() > 1 ? get(op->getOperand(1)) : a;
     set(op->getResult(0), bound(op, transfer, a, b));
   }
+  if (transfer != Transfer::Uniform)
+    for (Value result : op->getResults())
+      confine(result);
 }
 
 Verdict MaskAnalysis::emitVerdict(Expr batch, Expr head, const Side &rows,

@@ -20,7 +20,6 @@ constexpr size_t kMaxClosedFormOps = 128;
 constexpr size_t kMaxIntervalOps = 1024;
 constexpr size_t kMaxSummaries = 32;
 
-static bool isFlag(Value value) { return value.getType().isInteger(1); }
 static bool isNumber(Value value) {
   return value.getType().isIntOrIndex() && !isFlag(value);
 }
@@ -45,6 +44,18 @@ MaskAnalysis::MaskAnalysis(Block &predicate) : predicate(predicate) {
     evaluated.clear();
     summaries = {};
   }
+}
+
+bool MaskAnalysis::isLinear() {
+  using namespace arith;
+  return closedForm && llvm::all_of(evaluated, [&](Operation *op) {
+           if (!dependsOn(op->getResult(0), Coordinate::Column))
+             return true;
+           if (isa<AddIOp, SubIOp>(op))
+             return ranges.cannotWrap(op);
+           return isa<CmpIOp, AndIOp, OrIOp, XOrIOp, IndexCastOp, ExtSIOp,
+                      TruncIOp, math::AbsIOp>(op);
+         });
 }
 
 Transfer MaskAnalysis::classify(Operation *op) {
@@ -95,11 +106,8 @@ Transfer MaskAnalysis::classify(Operation *op) {
       .Case([&](RemUIOp) {
         return either(byUniform() && natural(), Transfer::Remainder);
       })
-      .Case([&](math::AbsIOp) {
-        return either(isNumber(first) &&
-                          !ranges.get(first).smin().isMinSignedValue(),
-                      Transfer::Abs);
-      })
+      .Case(
+          [&](math::AbsIOp) { return either(isNumber(first), Transfer::Abs); })
       .Case<ExtSIOp, TruncIOp, IndexCastOp>(
           [&](auto) { return either(keepsValue(), Transfer::Increasing); })
       .Case<ExtUIOp, IndexCastUIOp>([&](auto) {

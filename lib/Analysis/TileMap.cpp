@@ -30,11 +30,7 @@ constexpr int64_t kEnoughPoints = 16384;
 
 namespace {
 
-/// How to combine one result of a parallel reduction.
-struct Combiner {
-  Expr identity;
-  Expr (*combine)(Term, Term);
-};
+using Combiner = Emitter::Combiner;
 
 class TileMap : public TilePlan {
 public:
@@ -84,27 +80,6 @@ private:
 
 } // namespace
 
-static Exprs reduce(Emitter &e, int64_t count, ArrayRef<Combiner> combiners,
-                    function_ref<Exprs(Expr)> body) {
-  if (combiners.empty())
-    return {};
-  auto identities = llvm::map_to_vector(
-      combiners, [](const Combiner &c) -> Value { return c.identity; });
-  SmallVector<Value> bounds = {e.index(0), e.index(count), e.index(1)};
-  auto loop =
-      scf::ParallelOp::create(e, bounds[0], bounds[1], bounds[2], identities);
-  OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToEnd(loop.getBody());
-  auto yield =
-      scf::ReduceOp::create(e, toValues(body(e(loop.getInductionVars()[0]))));
-  for (auto [region, combiner] : llvm::zip(yield.getReductions(), combiners)) {
-    e.setInsertionPointToEnd(&region.front());
-    scf::ReduceReturnOp::create(e, combiner.combine(e(region.getArgument(0)),
-                                                    e(region.getArgument(1))));
-  }
-  return e.wrap(loop.getResults());
-}
-
 static Combiner unionOfBits(Emitter &e) { return {e.i32(0), operator| }; }
 
 static Expr bit(Expr flag, Expr position) {
@@ -130,14 +105,6 @@ static void forEachBit(Expr bits, function_ref<void(Expr)> body) {
       });
 }
 
-static Value allocate(Emitter &e, ArrayRef<Expr> sizes, ArrayRef<int64_t> inner,
-                      Type element) {
-  SmallVector<int64_t> shape(sizes.size(), ShapedType::kDynamic);
-  llvm::append_range(shape, inner);
-  return memref::AllocOp::create(e, MemRefType::get(shape, element),
-                                 toValues(sizes));
-}
-
 TileMap::TileMap(MaskAnalysis &analysis, const Tiling &tiling,
                  bool refineDoubts)
     : analysis(analysis), tiling(tiling), e(tiling.rows.getEmitter()) {
@@ -151,7 +118,7 @@ TileMap::TileMap(MaskAnalysis &analysis, const Tiling &tiling,
   rowTiles = extent(Coordinate::Row, tiling.getRowTiles());
   columnTiles = tiling.getColumnTiles();
   groups = ceilDiv(columnTiles, kGroup);
-  map = allocate(e, {batches, heads, rowTiles, groups}, {2}, e.getI32Type());
+  map = e.allocate({batches, heads, rowTiles, groups}, {2}, e.getI32Type());
 
   summarize();
   classify();
@@ -214,8 +181,8 @@ void TileMap::summarize(Row row, Coordinate side) {
     return bounds;
   };
   for (auto [n, bound] :
-       llvm::enumerate(reduce(e, ofRows ? tiling.height : tiling.width,
-                              getSummaryCombiners(side), measure)))
+       llvm::enumerate(e.parallelReduce(ofRows ? tiling.height : tiling.width,
+                                        getSummaryCombiners(side), measure)))
     memref::StoreOp::create(e, bound, summaries,
                             locateSummary(row, side, n / 2, n % 2));
 }
@@ -226,7 +193,7 @@ void TileMap::summarize() {
   if (most == 0)
     return;
   Exprs extents = {batches, heads, rowTiles + columnTiles};
-  summaries = allocate(e, extents, {most, 2}, e.getI64Type());
+  summaries = e.allocate(extents, {most, 2}, e.getI64Type());
   e.parallel(extents, [&](ArrayRef<Expr> at) {
     e.when(at[2] < rowTiles,
            [&] { summarize({at[0], at[1], at[2]}, Coordinate::Row); });
@@ -256,8 +223,8 @@ Verdict TileMap::ask(Row row, Interval tiles, ArrayRef<Expr> columnSummaries) {
 }
 
 void TileMap::classifyTiles(Row row, Expr group) {
-  Exprs words =
-      reduce(e, kGroup, {unionOfBits(e), unionOfBits(e)}, [&](Expr n) -> Exprs {
+  Exprs words = e.parallelReduce(
+      kGroup, {unionOfBits(e), unionOfBits(e)}, [&](Expr n) -> Exprs {
         Expr exists = group * kGroup + n < columnTiles;
         Expr tile = min(group * kGroup + n, columnTiles - 1);
         Verdict verdict =
@@ -276,8 +243,8 @@ void TileMap::classify() {
   e.parallel(extents, [&](ArrayRef<Expr> at) {
     Expr group = at[3], firstRow = at[2] * share;
     Interval tiles{group * kGroup, min((group + 1) * kGroup, columnTiles) - 1};
-    Exprs coarse =
-        reduce(e, kGroup, getSummaryCombiners(Coordinate::Column), [&](Expr n) {
+    Exprs coarse = e.parallelReduce(
+        kGroup, getSummaryCombiners(Coordinate::Column), [&](Expr n) {
           return loadSummaries({at[0], at[1], min(tiles.low + n, tiles.high)},
                                Coordinate::Column);
         });
@@ -293,9 +260,9 @@ void TileMap::classify() {
       });
       return {bit(mine & ~settled, n)};
     };
-    forEachBit(reduce(e, kGroup, {unionOfBits(e)}, settle)[0], [&](Expr n) {
-      classifyTiles({at[0], at[1], firstRow + n}, group);
-    });
+    forEachBit(
+        e.parallelReduce(kGroup, {unionOfBits(e)}, settle)[0],
+        [&](Expr n) { classifyTiles({at[0], at[1], firstRow + n}, group); });
   });
 }
 
@@ -330,8 +297,8 @@ Verdict TileMap::evaluate(Row row, Expr columnTile) {
                                             min(j, columns.high)})[0];
           return {select(holds, e.i32(kSeenTrue), kSeenFalse)};
         };
-        Expr now =
-            reduce(e, rowsAtOnce * tiling.width, {unionOfBits(e)}, test)[0];
+        Expr now = e.parallelReduce(rowsAtOnce * tiling.width, {unionOfBits(e)},
+                                    test)[0];
         return {state[0] + rowsAtOnce, state[1] | now};
       })[1];
   return {ne(seen, kSeenFalse), eq(seen, kSeenTrue)};

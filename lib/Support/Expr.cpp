@@ -189,6 +189,35 @@ void Emitter::parallel(ArrayRef<Expr> extents,
   body(wrap(loop.getInductionVars()));
 }
 
+Exprs Emitter::parallelReduce(int64_t count, ArrayRef<Combiner> combiners,
+                              function_ref<Exprs(Expr)> body) {
+  if (combiners.empty())
+    return {};
+  auto identities = llvm::map_to_vector(
+      combiners, [](const Combiner &c) -> Value { return c.identity; });
+  SmallVector<Value> bounds = {index(0), index(count), index(1)};
+  auto loop = scf::ParallelOp::create(*this, bounds[0], bounds[1], bounds[2],
+                                      identities);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(loop.getBody());
+  auto yield = scf::ReduceOp::create(
+      *this, toValues(body(wrap(loop.getInductionVars())[0])));
+  for (auto [region, combiner] : llvm::zip(yield.getReductions(), combiners)) {
+    setInsertionPointToEnd(&region.front());
+    Exprs x = wrap(region.getArguments());
+    scf::ReduceReturnOp::create(*this, combiner.combine(x[0], x[1]));
+  }
+  return wrap(loop.getResults());
+}
+
+Value Emitter::allocate(ArrayRef<Expr> sizes, ArrayRef<int64_t> inner,
+                        Type element) {
+  SmallVector<int64_t> shape(sizes.size(), ShapedType::kDynamic);
+  llvm::append_range(shape, inner);
+  return memref::AllocOp::create(*this, MemRefType::get(shape, element),
+                                 toValues(sizes));
+}
+
 //===----------------------------------------------------------------------===//
 // Operators
 //===----------------------------------------------------------------------===//

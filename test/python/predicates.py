@@ -183,6 +183,9 @@ class Program:
                 lambda: self.binary(
                     rng.choice(["andi", "ori", "xori", "shrsi"]), a, self.constant(rng.randrange(7))
                 ),
+                # Intervals know nothing of these, though their static ranges are narrow.
+                lambda: self.binary("andi", self.binary("xori", a, other), self.constant(63)),
+                lambda: self.binary("divui", a, self.binary("addi", other, self.constant(1))),
                 lambda: self.absolute(a),
                 lambda: self.narrow(a, rng.choice([8, 32])),
                 lambda: self.select(self.random_flag(0), a, self.random_offset()),

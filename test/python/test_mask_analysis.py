@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from predicates import Program, run_tool
 
 NEVER, SOMETIMES, ALWAYS = 0, 1, 2
@@ -68,6 +69,7 @@ def arithmetic_and_lookups(p):
     return [
         lambda b, h, i, j: p.compare("sle", j, p.binary("addi", i, p.scalar(0))),
         lambda b, h, i, j: near(i, j),
+        lambda b, h, i, j: near(p.binary("addi", i, p.scalar(0)), j),
         lambda b, h, i, j: p.binary("ori", near(i, j), p.compare("slt", j, p.constant(16))),
         lambda b, h, i, j: p.compare("eq", blocks(i, 50), blocks(j, 50)),
         lambda b, h, i, j: p.compare("sle", square(p.binary("subi", i, j)), p.constant(1600)),
@@ -88,8 +90,17 @@ def everything_else(p):
         x, y = p.read("reals", i), p.read("reals", j)
         return p.emit(f"arith.cmpf olt, {x.name}, {y.name} : f32", x.array < y.array)
 
+    def low_bits(i, j):
+        return p.binary("andi", p.binary("xori", i, j), p.constant(255))
+
+    def above(x):
+        return p.compare("sgt", x, p.constant(64))
+
     return [
         floats,
+        lambda b, h, i, j: above(p.binary("addi", low_bits(i, j), p.constant(1))),
+        lambda b, h, i, j: above(p.binary("divui", low_bits(i, j), p.constant(2))),
+        lambda b, h, i, j: above(p.narrow(low_bits(i, j), 32)),
         lambda b, h, i, j: p.compare("slt", p.binary("xori", i, j), p.constant(64)),
         lambda b, h, i, j: p.compare("sle", p.binary("subi", p.binary("addi", i, j), i), coarse(i)),
         lambda b, h, i, j: p.read("table", h, i, p.binary("subi", j, i)),

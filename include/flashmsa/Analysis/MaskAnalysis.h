@@ -18,6 +18,8 @@ namespace mlir::flashmsa {
 /// The arguments of a predicate.
 enum class Coordinate : uint8_t { Batch, Head, Row, Column };
 
+inline bool isFlag(Value value) { return value.getType().isInteger(1); }
+
 /// Inclusive bounds on an integer: signed, except that false is below true.
 struct Interval {
   Expr low, high;
@@ -71,6 +73,10 @@ public:
   /// Whether arithmetic on the positions alone gives good verdicts, cheaply
   /// enough for a kernel to ask as it runs. Then there are no summaries.
   bool isClosedForm() const { return closedForm; }
+
+  /// Whether the column enters only through comparisons of sums, so that a row
+  /// of the mask is a few runs.
+  bool isLinear();
 
   /// The values that depend on just one of the row and the column, but that
   /// arithmetic cannot bound well, such as `document[row]`. The caller measures

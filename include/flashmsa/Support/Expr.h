@@ -109,6 +109,17 @@ public:
   void parallel(ArrayRef<Expr> extents,
                 function_ref<void(ArrayRef<Expr>)> body);
 
+  struct Combiner {
+    Expr identity;
+    Expr (*combine)(Term, Term);
+  };
+  /// Combines what `body` gives for each number below `count`, in any order.
+  Exprs parallelReduce(int64_t count, ArrayRef<Combiner> combiners,
+                       function_ref<Exprs(Expr)> body);
+
+  /// A contiguous buffer with the axes of `sizes`, then those of `inner`.
+  Value allocate(ArrayRef<Expr> sizes, ArrayRef<int64_t> inner, Type element);
+
   /// Gives the operands of an elementwise op one shape. Scalars need nothing.
   virtual void unifyShapes(MutableArrayRef<Expr> operands) {}
 };
