@@ -81,10 +81,10 @@ static bool isIdempotent(Region &reduction) {
 
 static bool canShuffle(Region &reduction) {
   Type type = reduction.getArgument(0).getType();
-  bool fits = type.isIndex() ||
+  bool fits = type.isIndex() || type.isF32() ||
               (type.isInteger() && type.getIntOrFloatBitWidth() <= 64);
   return fits && (isIdempotent(reduction) ||
-                  isa_and_present<arith::AddIOp, arith::XOrIOp>(
+                  isa_and_present<arith::AddFOp, arith::AddIOp, arith::XOrIOp>(
                       getCombiner(reduction)));
 }
 
@@ -114,9 +114,11 @@ static Expr exchange(Expr value, int32_t bits) {
   Emitter &e = value.getEmitter();
   Type type = value.getType(), i64 = e.getI64Type();
   auto shuffle = [&](Expr word) {
-    return e(gpu::ShuffleOp::create(e, word.toUnsigned(e.getI32Type()), bits,
-                                    kLanes, gpu::ShuffleMode::XOR)
-                 .getShuffleResult());
+    if (!type.isF32())
+      word = word.toUnsigned(e.getI32Type());
+    return e(
+        gpu::ShuffleOp::create(e, word, bits, kLanes, gpu::ShuffleMode::XOR)
+            .getShuffleResult());
   };
   if (!type.isIndex() && type.getIntOrFloatBitWidth() <= 32)
     return shuffle(value).toUnsigned(type);

@@ -6,6 +6,7 @@
 #include "flashmsa/Pipelines/Pipelines.h"
 
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -42,6 +43,7 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   OpPassManager &device = pm.nest<gpu::GPUModuleOp>();
   device.addPass(createCSEPass());
   device.addPass(memref::createExpandStridedMetadataPass());
+  device.addPass(createSCFToControlFlowPass());
   device.addPass(hopper::createGPUToNVVM(
       {.chip = options.chip, .inlineAsm = options.inlineAsm}));
   device.addPass(createReconcileUnrealizedCastsPass());
@@ -65,9 +67,10 @@ struct Flags : PassPipelineOptions<Flags> {
   Option<Chip> chip{*this, "chip", llvm::cl::desc("The GPU to target"),
                     llvm::cl::values(clEnumValN(Chip::Sm90a, "sm_90a",
                                                 "Hopper: H100 and H200"))};
-  Option<unsigned> rows = flag("rows", defaults.tile.rows, "Queries in a tile");
+  Option<unsigned> rows =
+      flag("rows", defaults.tile.rows, "See --flashmsa-tile");
   Option<unsigned> columns =
-      flag("columns", defaults.tile.columns, "Keys in a tile");
+      flag("columns", defaults.tile.columns, "See --flashmsa-tile");
   Option<unsigned> slack =
       flag("slack", defaults.tile.slack, "See --flashmsa-tile");
 

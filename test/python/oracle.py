@@ -107,8 +107,9 @@ def check_gradients(
 
     `score` makes a score function from the tables. `loss` names the results that the loss uses.
     """
-    # The error of a lone number is luck, so small tables are judged over several losses.
-    draws = 8 if any(table.numel() < 64 for table in tables) else 1
+    # The error of a few numbers is luck, so they are judged over several losses.
+    counts = [q.shape[2] * k.shape[2], *(table.numel() for table in tables)]
+    draws = 8 if min(counts) < 64 else 1
     douts = torch.randn(draws, *q.shape[:3], v.shape[3], device=q.device).to(q.dtype)
     dlses = torch.randn(draws, *q.shape[:3], device=q.device)
     used = [n for n, name in enumerate(["out", "lse"]) if name in loss]

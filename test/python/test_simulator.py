@@ -5,7 +5,7 @@ import torch
 
 import flashmsa
 from flashmsa import compiler, masks
-from oracle import causal, check, random_qkv
+from oracle import causal, check, check_gradients, random_qkv
 from predicates import Program, run_tool
 
 Q_LEN, KV_LEN = 200, 333
@@ -54,6 +54,35 @@ MASKS = {
 def test_masks(simulation, name):
     mask, definition = MASKS[name]
     check(*random_qkv("cpu", Q_LEN, KV_LEN, batch=1), mask=mask, definition=definition)
+
+
+@pytest.mark.parametrize(
+    ("name", "dim", "value_dim", "deterministic"),
+    [
+        ("causal", 128, 128, False),
+        ("window_and_global", 64, 64, False),
+        ("documents", 128, 128, True),
+        ("empty_rows", 96, 20, False),
+        ("block_table", 64, 64, True),
+        ("tensor", 192, 128, False),
+        ("none", 256, 256, False),
+    ],
+)
+def test_gradients(simulation, name, dim, value_dim, deterministic):
+    mask, definition = MASKS[name]
+    tensors = random_qkv("cpu", Q_LEN, KV_LEN, batch=1, kv_heads=1, dim=dim, value_dim=value_dim)
+    options = {"mask": mask, "definition": definition, "deterministic": deterministic}
+    check_gradients(*tensors, loss="out and lse", **options)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_gradients_of_tables(simulation, deterministic):
+    def score(slopes, relative):
+        return lambda s, b, h, i, j: torch.tanh(s) + slopes[h] * (j - i) + relative[i - j]
+
+    tables = torch.tensor([0.05, 0.01]), torch.randn(300)
+    tensors = random_qkv("cpu", 70, 140, batch=1)
+    check_gradients(*tensors, *tables, score=score, mask=causal, deterministic=deterministic)
 
 
 def test_score_function(simulation):

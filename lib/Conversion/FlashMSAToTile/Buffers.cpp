@@ -15,6 +15,8 @@ static Type getStridedType(Type tensor) {
 }
 
 Value flashmsa::toBuffer(Emitter &e, Value tensor) {
+  if (!isa<TensorType>(tensor.getType()))
+    return tensor;
   if (auto made = tensor.getDefiningOp<bufferization::ToTensorOp>())
     return made.getBuffer();
   return bufferization::ToBufferOp::create(e, getStridedType(tensor.getType()),
@@ -34,6 +36,22 @@ static void bufferizeWrt(AttentionOpInterface op, unsigned n, Value buffer) {
                 : e(table));
     user->erase();
   }
+}
+
+Exprs flashmsa::getSizes(Emitter &e, Value buffer) {
+  Exprs sizes;
+  if (auto type = dyn_cast<MemRefType>(buffer.getType()))
+    for (int64_t axis : llvm::seq(type.getRank()))
+      sizes.push_back(e.dim(buffer, axis));
+  return sizes;
+}
+
+void flashmsa::forEachElement(Emitter &e, Value buffer,
+                              function_ref<void(ArrayRef<Expr>)> body) {
+  // A leading axis gives rank 0 a loop too.
+  Exprs extents = {e.index(1)};
+  extents.append(getSizes(e, buffer));
+  e.parallel(extents, [&](ArrayRef<Expr> at) { body(at.drop_front()); });
 }
 
 Value flashmsa::allocateResult(Emitter &e, RankedTensorType type,

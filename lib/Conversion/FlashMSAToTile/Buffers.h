@@ -8,8 +8,16 @@
 
 namespace mlir::flashmsa {
 
-/// A read-only buffer with the contents of `tensor`.
+/// A read-only buffer with the contents of `tensor`, or `tensor` itself if it
+/// is a buffer or a scalar.
 Value toBuffer(Emitter &e, Value tensor);
+
+/// The sizes of a buffer. A scalar has none.
+Exprs getSizes(Emitter &e, Value buffer);
+
+/// Emits a parallel loop over the indices of `buffer`.
+void forEachElement(Emitter &e, Value buffer,
+                    function_ref<void(ArrayRef<Expr>)> body);
 
 /// A new buffer for a tensor of `type`. Its own type allows any strides, so
 /// that a caller's buffer can take its place.

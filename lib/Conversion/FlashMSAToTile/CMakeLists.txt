@@ -1,11 +1,17 @@
 flashmsa_library(FlashMSAToTile
+  Backward.cpp
+  BackwardRows.cpp
   Buffers.cpp
   FlashMSAToTile.cpp
   Forward.cpp
+  Loops.cpp
   OnlineSoftmax.cpp
+  Problem.cpp
   Scores.cpp
+  TableGrads.cpp
   Verdicts.cpp
   LINK
   FlashMSAAnalysis
   FlashMSADialect
-  FlashMSATileDialect)
+  FlashMSATileDialect
+  FlashMSATransforms)

@@ -1,4 +1,4 @@
-//===- Scores.cpp - Scale and the score region, on a tile -----------------===//
+//===- Scores.cpp - Scale, score region and mask, on a tile ---------------===//
 
 #include "Scores.h"
 
@@ -10,29 +10,50 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-Scores::Scores(tile::TileEmitter &e, AttentionOp op, int64_t dim)
-    : e(e), region(op.getScore()),
-      scale(op.getScale() ? e(op.getScale()) : e.f32(1 / std::sqrt(dim))),
-      unit(region.empty() ? select(scale > 0, scale, 1) : e.f32(1)) {}
-
-Expr Scores::apply(Expr products, Expr batch, Expr head, Expr firstQuery,
-                   Expr firstKey) {
-  if (region.empty())
-    return e.ifElse(
-        scale > 0, [&] { return Exprs{products}; },
-        [&] { return Exprs{products * scale}; })[0];
-
-  tile::Shape shape = tile::getShape(products.getType());
-  Exprs inputs = {products, e.iota(firstQuery, {shape.rows, 1}),
-                  e.iota(firstKey, {1, shape.columns})};
-  Expr scores = e.map(inputs, shape, [&](ArrayRef<Expr> x) {
-    return e.inlineBlock(region.front(),
-                         {x[0] * scale, batch, head, x[1], x[2]})[0];
-  });
-  // The hardware's approximations are as good as the 16-bit weights to come.
-  scores.getDefiningOp()->walk([](Operation *op) {
+/// The hardware's approximations are as good as the 16-bit weights to come.
+static Expr approximate(Expr map) {
+  map.getDefiningOp()->walk([](Operation *op) {
     llvm::TypeSwitch<Operation *>(op).Case<math::TanhOp, arith::DivFOp>(
         [](auto rough) { rough.setFastmath(arith::FastMathFlags::afn); });
   });
-  return scores;
+  return map;
+}
+
+Scores::Scores(const Problem &problem)
+    : e(problem.e), p(problem),
+      unit(p.score.empty() ? select(p.scale > 0, p.scale, 1) : e.f32(1)) {}
+
+Expr Scores::apply(Expr products, const Pairs &pairs) {
+  Expr scores;
+  if (p.score.empty()) {
+    scores = e.ifElse(
+        p.scale > 0, [&] { return Exprs{products}; },
+        [&] { return Exprs{products * p.scale}; })[0];
+  } else {
+    Exprs inputs = {products, pairs.getQueries(e), pairs.getKeys(e)};
+    scores = approximate(e.map(inputs, pairs.shape, [&](ArrayRef<Expr> x) {
+      return emitScore(e, p.op,
+                       {x[0] * p.scale, pairs.batch, pairs.head, x[1], x[2]});
+    }));
+  }
+  return e.make<tile::MaskedOp>(scores, e.f32(-INFINITY));
+}
+
+Expr Scores::differentiate(AttentionBackwardOp op, Expr products, Expr weights,
+                           Expr gradient, const Pairs &pairs,
+                           GradientSink sink) {
+  if (p.score.empty())
+    return gradient;
+  Exprs inputs = {products, pairs.getQueries(e), pairs.getKeys(e), weights,
+                  gradient};
+  return approximate(e.map(inputs, pairs.shape, [&](ArrayRef<Expr> x) {
+    // The region may give NaN for a masked pair, or for padding.
+    Expr counts = ne(x[3], 0) & (x[2] < p.keys);
+    auto accumulate = [&](unsigned n, ArrayRef<Expr> indices, Expr amount) {
+      sink(n, indices, select(counts, amount, 0));
+    };
+    Exprs arguments = {x[0] * p.scale, pairs.batch, pairs.head, x[1], x[2]};
+    return select(counts, emitScoreGradient(e, op, arguments, x[4], accumulate),
+                  0);
+  }));
 }

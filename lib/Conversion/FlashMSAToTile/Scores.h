@@ -1,10 +1,11 @@
-//===- Scores.h - Scale and the score region, on a tile ---------*- C++ -*-===//
+//===- Scores.h - Scale, score region and mask, on a tile -------*- C++ -*-===//
 
 #ifndef FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_SCORES_H
 #define FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_SCORES_H
 
-#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
-#include "flashmsa/Dialect/Tile/IR/TileEmitter.h"
+#include "Loops.h"
+
+#include "flashmsa/Dialect/FlashMSA/Transforms/Differentiate.h"
 
 namespace mlir::flashmsa {
 
@@ -12,19 +13,24 @@ namespace mlir::flashmsa {
 /// reports it as `getUnit`, which the softmax applies for free.
 class Scores {
 public:
-  Scores(tile::TileEmitter &e, AttentionOp op, int64_t dim);
+  explicit Scores(const Problem &problem);
 
   /// The true score is `apply`'s result times this positive f32.
   Expr getUnit() const { return unit; }
 
-  /// `products` starts at `firstQuery` and `firstKey`.
-  Expr apply(Expr products, Expr batch, Expr head, Expr firstQuery,
-             Expr firstKey);
+  /// The scores of `pairs`, which are −∞ where masked.
+  Expr apply(Expr products, const Pairs &pairs);
+
+  /// Takes the gradient of the scores back to the scaled products, and gives
+  /// `sink` what falls to each `wrt` operand of `op`. Nothing flows where the
+  /// weight is 0.
+  Expr differentiate(AttentionBackwardOp op, Expr products, Expr weights,
+                     Expr gradient, const Pairs &pairs, GradientSink sink);
 
 private:
   tile::TileEmitter &e;
-  Region &region;
-  Expr scale, unit;
+  const Problem &p;
+  Expr unit;
 };
 
 } // namespace mlir::flashmsa

@@ -3,6 +3,8 @@
 #include "Barriers.h"
 #include "Swizzle.h"
 
+#include "flashmsa/Target/NVIDIA/Hopper.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 #include <map>
@@ -234,7 +236,18 @@ static void waitForGroups(Thread &thread) {
                                       thread.frame.get(1));
 }
 
+/// Inputs: global address, four floats.
+static void reduceAdd(Thread &thread) {
+  auto *sums = thread.frame.get<float *>(0);
+  thread.checkGlobal(sums, kChunkBytes, /*writes=*/true, kChunkBytes);
+  for (uint32_t n : llvm::seq(4U))
+    sums[n] += llvm::bit_cast<float>(thread.frame.get<uint32_t>(1 + n));
+}
+
 void nvidia::addBulkCopies(InstructionSet &set) {
+  set.add<hopper::ReduceAddOp>(Scope::Thread, reduceAdd, [](auto op) {
+    return Inputs::of(op->getOperands());
+  });
   using LoadRange = CpAsyncBulkGlobalToSharedClusterOp;
   set.add<LoadRange>(Scope::Thread, loadRange, [](LoadRange op) {
     return Inputs::of(op.getDstMem(), op.getSrcMem(), op.getMbar(),

@@ -344,9 +344,8 @@ static Inputs decodePin(hopper::PinOp op) {
 
 static Inputs decodeWgmma(hopper::WgmmaOp op) {
   return Inputs::of(2 * op.getNumResults(), op.getElement().isF16(),
-                    op.getA().size() > 1, op->hasAttr("a_mn_major"),
-                    op.getMnMajor(), op.getB(), op.getA(),
-                    op.getAccumulators());
+                    op.getA().size() > 1, op.getAMnMajor(), op.getMnMajor(),
+                    op.getB(), op.getA(), op.getAccumulators());
 }
 
 void nvidia::addWgmma(InstructionSet &set) {

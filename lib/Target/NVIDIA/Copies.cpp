@@ -2,6 +2,8 @@
 
 #include "Lowering.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::hopper;
@@ -18,9 +20,29 @@ static SmallVector<Value> getCoordinates(Emitter &e,
   return coordinates;
 }
 
+/// The global address, as i64, of a row of a contiguous f32 buffer.
+static Expr getRowAddress(Emitter &e, Value buffer,
+                          ArrayRef<ValueRange> indices) {
+  Expr offset = e.index(0);
+  for (auto [axis, index] : llvm::enumerate(indices))
+    offset =
+        (offset + e(index[0])) * e.dim(buffer, static_cast<int64_t>(axis) + 1);
+  return (e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer) + offset * 4)
+      .to(e.getI64Type());
+}
+
 void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, Value buffer,
                           ArrayRef<ValueRange> indices, Shape shape,
                           Expr address, Value barrier) {
+  if (shape.rows == 1) {
+    Value source = LLVM::IntToPtrOp::create(
+        e, LLVM::LLVMPointerType::get(e.getContext(), kGlobalSpace),
+        getRowAddress(e, buffer, indices));
+    NVVM::CpAsyncBulkGlobalToSharedClusterOp::create(
+        e, toPointer(address), source, barrier, e.i32(getSharedBytes(shape)),
+        /*multicastMask=*/Value(), /*l2CacheHint=*/Value());
+    return;
+  }
   for (int64_t slab : llvm::seq(getSlabs(shape.columns)))
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
         e, toPointer(address + slab * getSlabBytes(shape)),
@@ -68,6 +90,49 @@ static Replacement lowerRead(Emitter &e, const Kernel &kernel, ReadOp op,
   return {pieces};
 }
 
+static Replacement lowerRowRead(Emitter &e, const Kernel &, ReadOp op,
+                                Operands<ReadOp> operands) {
+  AxisLayout columns = getLayout(op.getType()).getColumns();
+  Expr own =
+      e(operands.getTile()[0]) + columns.getThreadOffset(emitThreadId(e)) * 4;
+  SmallVector<Value> elements;
+  for (int64_t n = 0; n < Fragment::getRegisters(op.getType()).columns;
+       n += 2) {
+    Value pair =
+        LLVM::LoadOp::create(e, VectorType::get({2}, e.getF32Type()),
+                             toPointer(own + columns.getRegisterOffset(n) * 4));
+    for (int64_t half : {0, 1})
+      elements.push_back(LLVM::ExtractElementOp::create(e, pair, e.i32(half)));
+  }
+  return {elements};
+}
+
+void hopper::emitTileWrite(Emitter &e, const Kernel &kernel, ValueRange pieces,
+                           int64_t columns, int64_t first, Expr address,
+                           Shape shape) {
+  for (int64_t nth : llvm::seq(shape.columns / kDepth))
+    NVVM::StMatrixOp::create(
+        e, getBlockRow(e, kernel, address, shape, nth),
+        getBlockRegisters(e, pieces, columns, first / kDepth + nth),
+        NVVM::MMALayout::row, getMatrixShape(e), NVVM::LdStMatrixEltType::B16);
+}
+
+/// Each thread's four elements of a block of 16 by 8 are neighbours in memory.
+static Replacement lowerAccumulate(Emitter &e, const Kernel &kernel,
+                                   AccumulateOp op,
+                                   Operands<AccumulateOp> operands) {
+  Type type = op.getValue().getType();
+  int64_t columns = getShape(type).columns;
+  Fragment x = Fragment::unpack(e, type, operands.getValue());
+  Expr own = e(kernel.warp) * (kWarpRows * columns) + e(kernel.lane) * 4;
+  Expr address = getRowAddress(e, op.getBuffer(), operands.getIndices()) +
+                 (own * 4).toUnsigned(e.getI64Type());
+  for (int64_t n : llvm::seq(columns / 8))
+    ReduceAddOp::create(e, address + n * kWarpRows * 8 * 4, x.at(0, 2 * n),
+                        x.at(0, 2 * n + 1), x.at(1, 2 * n), x.at(1, 2 * n + 1));
+  return {};
+}
+
 /// Each warp stages and sends its own rows, so no warp waits for another.
 static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
                                     StoreOp op, Operands<StoreOp> operands) {
@@ -82,16 +147,9 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
       NVVM::CpAsyncBulkWaitGroupOp::create(e, 0, /*read=*/e.getUnitAttr());
     });
     syncWarp(e);
-    for (int64_t nth : llvm::seq(count / kDepth))
-      NVVM::StMatrixOp::create(e, getBlockRow(e, kernel, tile, staging, nth),
-                               getBlockRegisters(e, operands.getValue(),
-                                                 columns, first / kDepth + nth),
-                               NVVM::MMALayout::row, getMatrixShape(e),
-                               NVVM::LdStMatrixEltType::B16);
-    NVVM::FenceProxyOp::create(
-        e, NVVM::ProxyKind::async_shared,
-        NVVM::SharedSpaceAttr::get(e.getContext(),
-                                   NVVM::SharedSpace::shared_cta));
+    emitTileWrite(e, kernel, operands.getValue(), columns, first, tile,
+                  {staging.rows, count});
+    publishWrites(e);
     syncWarp(e);
     inOneLane(e, [&] {
       for (int64_t slab : llvm::seq(getSlabs(count)))
@@ -109,14 +167,16 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
   return {};
 }
 
-static bool isBlocked(RankedTensorType tile) {
-  return tile.getElementTypeBitWidth() == 16 &&
-         tile.getDimSize(1) % kDepth == 0;
-}
-
 void hopper::populateCopyPatterns(KernelPatterns &patterns) {
   patterns.add<ReadOp>(lowerRead,
                        [](ReadOp op) { return isBlocked(op.getType()); });
+  patterns.add<ReadOp>(lowerRowRead, [](ReadOp op) {
+    return op.getType().getDimSize(0) == 1 &&
+           op.getType().getElementType().isF32();
+  });
+  patterns.add<AccumulateOp>(lowerAccumulate, [](AccumulateOp op) {
+    return Fragment::getRegisters(op.getValue().getType()).rows == 2;
+  });
   patterns.add<StoreOp>(lowerStagedStore, [](StoreOp op) {
     if (!op.getStaging() || !isBlocked(op.getValue().getType()))
       return false;

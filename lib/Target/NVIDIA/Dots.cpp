@@ -37,12 +37,17 @@ static size_t getFragmentIndex(size_t nth, size_t count) {
   return nth / 2 % 2 * (count / 2) + nth / 4 * 2 + nth % 2;
 }
 
+static int64_t getDepth(IssueOp op) {
+  Shape lhs = getShape(op.getLhs().getType());
+  return op.getLhsTransposed() ? lhs.rows : lhs.columns;
+}
+
 static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
                               Operands<IssueOp> operands) {
   Shape lhs = getShape(op.getLhs().getType());
   auto rhs = cast<SharedType>(op.getRhs().getType());
   size_t count = getShape(op.getType()).columns / 2;
-  int64_t steps = lhs.columns / kDepth;
+  int64_t steps = getDepth(op) / kDepth;
 
   SmallVector<Value> sums;
   if (op.getAccumulator())
@@ -53,9 +58,12 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
   SmallVector<SmallVector<Value>> a;
   for (int64_t nth : llvm::seq(steps)) {
     if (isa<SharedType>(op.getLhs().getType())) {
-      Expr rows = udiv(e(kernel.warp), kGroupWarps) * kGroupRows;
-      a.push_back({describe(e(operands.getLhs()[0]) + rows * kSlabRowBytes, lhs,
-                            /*mnMajor=*/false, nth)});
+      // Each warpgroup takes 64 rows, which are one slab if transposed.
+      int64_t share = op.getLhsTransposed() ? getSlabBytes(lhs)
+                                            : kGroupRows * kSlabRowBytes;
+      Expr own =
+          e(operands.getLhs()[0]) + udiv(e(kernel.warp), kGroupWarps) * share;
+      a.push_back({describe(own, lhs, op.getLhsTransposed(), nth)});
     } else {
       a.push_back(getBlockRegisters(e, operands.getLhs(), lhs.columns, nth));
       if (!op.getLhs().getDefiningOp<ReadOp>())
@@ -63,13 +71,13 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
     }
   }
 
-  bool mnMajor = !op.getTransposed();
+  bool mnMajor = !op.getRhsTransposed();
   NVVM::WgmmaFenceAlignedOp::create(e);
   for (int64_t nth : llvm::seq(steps))
     sums = WgmmaOp::create(
                e, SmallVector<Type>(count, e.getF32Type()), a[nth],
                describe(e(operands.getRhs()[0]), getShape(rhs), mnMajor, nth),
-               sums, rhs.getElementType(), mnMajor)
+               sums, rhs.getElementType(), mnMajor, op.getLhsTransposed())
                .getResults();
   NVVM::WgmmaGroupSyncAlignedOp::create(e);
 
@@ -81,25 +89,13 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
 
 static bool isWgmma(IssueOp op) {
   return isa<SharedType>(op.getRhs().getType()) &&
-         getShape(op.getLhs().getType()).columns % kDepth == 0;
+         (isa<SharedType>(op.getLhs().getType()) || !op.getLhsTransposed()) &&
+         getDepth(op) % kDepth == 0 &&
+         Fragment::getRegisters(op.getType()).rows == 2;
 }
 
-/// ptxas moves a wait to the top of its basic block, above the arithmetic that
-/// was to run under the dot. A loop that never runs starts a new block.
-static void startBasicBlock(Emitter &e, const Kernel &kernel) {
-  e.whileLoop(
-      {}, [&](ArrayRef<Expr>) { return e(pin(e, kernel.warp)[0]) < 0; },
-      [&](ArrayRef<Expr>) {
-        NVVM::NanosleepOp::create(e, e.i32(0));
-        return Exprs{};
-      });
-}
-
-static Replacement lowerAwait(Emitter &e, const Kernel &kernel, AwaitOp op,
+static Replacement lowerAwait(Emitter &e, const Kernel &, AwaitOp op,
                               Operands<AwaitOp> operands) {
-  if (Kernel(kernel).op.getSchedule()->getCacheMib() % 2 == 0 &&
-      !isa_and_present<IssueOp, PassTurnOp>(op->getPrevNode()))
-    startBasicBlock(e, kernel);
   NVVM::WgmmaWaitGroupSyncOp::create(e, op.getPending());
   return {pin(e, operands.getFuture())};
 }
@@ -124,8 +120,17 @@ static Replacement lowerPassTurn(Emitter &e, const Kernel &kernel, PassTurnOp,
   return {};
 }
 
+static Replacement lowerSync(Emitter &e, const Kernel &kernel, SyncOp,
+                             Operands<SyncOp>) {
+  publishWrites(e);
+  NVVM::BarrierOp::create(e, Type(), e.i32(1 + kMaxConsumerGroups),
+                          e.i32(kernel.warps * kWarpSize), nullptr, Value());
+  return {};
+}
+
 void hopper::populateDotPatterns(KernelPatterns &patterns) {
   patterns.add<IssueOp>(lowerIssue, isWgmma);
+  patterns.add<SyncOp>(lowerSync);
   patterns.add<AwaitOp>(lowerAwait);
   patterns.add<TakeTurnOp>(lowerTakeTurn);
   patterns.add<PassTurnOp>(lowerPassTurn);

@@ -8,6 +8,7 @@
 namespace mlir::flashmsa::hopper {
 
 constexpr int64_t kSharedBytes = int64_t{227} * 1024;
+constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 
 constexpr int64_t kGroupWarps = 4;
@@ -34,16 +35,17 @@ constexpr int64_t getSlabs(int64_t columns) {
 constexpr int64_t getSlabBytes(tile::Shape tile) {
   return tile.rows * kSlabRowBytes;
 }
+/// A tile of one row is of f32, and lies there plainly.
 constexpr int64_t getSharedBytes(tile::Shape tile) {
-  return getSlabs(tile.columns) * getSlabBytes(tile);
+  return tile.rows == 1 ? tile.columns * 4
+                        : getSlabs(tile.columns) * getSlabBytes(tile);
 }
 
-/// How a block's 64K registers are shared out among its threads.
-struct Registers {
-  int32_t producer, consumer;
-};
-constexpr Registers getRegisters(int64_t consumerGroups) {
-  return consumerGroups == 3 ? Registers{32, 160} : Registers{40, 232};
+/// The registers for each thread of the producer's warpgroup, given those of
+/// the consumers. A block starts with an equal share of 64K, in steps of 8.
+constexpr int64_t getProducerRegisters(int64_t groups, int64_t consumer) {
+  int64_t share = 65536 / kGroupThreads / (groups + 1) / 8 * 8;
+  return share * (groups + 1) - consumer * groups;
 }
 
 } // namespace mlir::flashmsa::hopper

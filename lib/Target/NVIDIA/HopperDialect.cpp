@@ -24,6 +24,8 @@ LogicalResult WgmmaOp::verify() {
   if (!llvm::equal(getA().getTypes(), TypeRange(b.getI64Type())) &&
       !llvm::equal(getA().getTypes(), SmallVector<Type>(4, b.getI32Type())))
     return emitOpError("needs one i64 descriptor or four i32 registers for A");
+  if (getAMnMajor() && getA().size() != 1)
+    return emitOpError("cannot transpose an A that is in registers");
   unsigned n = 2 * getNumResults();
   if (n == 0 || n % 8 != 0 || n > 256)
     return emitOpError() << "has N = " << n

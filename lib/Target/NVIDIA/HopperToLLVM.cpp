@@ -30,9 +30,9 @@ static void replaceWithAssembly(Operation *op, StringRef text,
 
   Emitter e(op);
   SmallVector<Type> types(op->getResultTypes());
-  Type type = types.size() == 1
-                  ? types[0]
-                  : LLVM::LLVMStructType::getLiteral(e.getContext(), types);
+  Type type = types.empty() ? Type() : types.front();
+  if (types.size() > 1)
+    type = LLVM::LLVMStructType::getLiteral(e.getContext(), types);
   SmallVector<Value> operands(inputs);
   llvm::append_range(operands, tied);
   Value results =
@@ -64,12 +64,14 @@ static void lowerWgmma(WgmmaOp op) {
 
   // After the operands come: whether to add to D; the signs of A and B; and
   // whether each operand in shared memory is MN-major.
+  StringRef aMajor = op.getAMnMajor()        ? "1, "
+                     : op.getA().size() == 1 ? "0, "
+                                             : "";
   std::string text = llvm::formatv(
       "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
       "{2}, {3}, {4}, {5}, 1, 1, {6}{7};",
       2 * op.getNumResults(), op.getElement().isF16() ? "f16" : "bf16", d, a, b,
-      op.getAccumulators().empty() ? 0 : 1, op.getA().size() == 1 ? "0, " : "",
-      op.getMnMajor() ? 1 : 0);
+      op.getAccumulators().empty() ? 0 : 1, aMajor, op.getMnMajor() ? 1 : 0);
   SmallVector<Value> inputs(op.getA());
   inputs.push_back(op.getB());
   replaceWithAssembly(op, text, inputs, op.getAccumulators());
@@ -77,6 +79,10 @@ static void lowerWgmma(WgmmaOp op) {
 
 void hopper::lowerHopperOps(gpu::GPUModuleOp module) {
   module.walk(lowerWgmma);
+  module.walk([](ReduceAddOp op) {
+    replaceWithAssembly(op, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};",
+                        op->getOperands(), {});
+  });
   module.walk(
       [](PinOp op) { replaceWithAssembly(op, "", {}, op.getValues()); });
 

@@ -21,15 +21,19 @@ using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::hopper;
 using namespace mlir::flashmsa::tile;
 
-/// Lays out the tiles, which keeps each aligned, and then the barriers. Returns
-/// the bytes used.
+/// Lays out swizzled tiles first, which keeps each aligned, then tiles of one
+/// row, then barriers. Returns the bytes used.
 static int64_t layOutSharedMemory(Kernel &kernel) {
   int64_t bytes = 0;
-  for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
-    kernel.offsets[alloc].first = bytes;
-    auto ring = dyn_cast<RingType>(alloc.getType());
-    if (Type tile = ring ? ring.getTile() : alloc.getType())
+  for (bool ofOneRow : {false, true}) {
+    for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
+      auto ring = dyn_cast<RingType>(alloc.getType());
+      Type tile = ring ? ring.getTile() : alloc.getType();
+      if (!tile || (getShape(tile).rows == 1) != ofOneRow)
+        continue;
+      kernel.offsets[alloc].first = bytes;
       bytes += (ring ? ring.getSlots() : 1) * getSharedBytes(getShape(tile));
+    }
   }
   for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
     kernel.offsets[alloc].second = bytes;
@@ -48,7 +52,8 @@ static void emitTensorMaps(Kernel &kernel) {
           host, LLVM::LLVMPointerType::get(host.getContext()), buffer, rows);
   };
   kernel.op.walk([&](PushOp push) {
-    describe(push.getBuffer(), push.getRing().getType().getTile().getRows());
+    if (int64_t rows = push.getRing().getType().getTile().getRows(); rows > 1)
+      describe(push.getBuffer(), rows);
   });
   kernel.op.walk([&](StoreOp store) {
     if (store.getStaging())
@@ -83,7 +88,8 @@ static void moveHere(Emitter &e, Region &region) {
 static void lowerRoles(const Kernel &kernel, RolesOp roles) {
   Emitter e(roles);
   int64_t groups = kernel.warps / kGroupWarps;
-  auto setRegisters = [&](int32_t count, NVVM::SetMaxRegisterAction action) {
+  int64_t registers = roles.getParentOp().getSchedule()->getRegisters();
+  auto setRegisters = [&](int64_t count, NVVM::SetMaxRegisterAction action) {
     if (groups > 1)
       NVVM::SetMaxRegisterOp::create(e, count, action);
   };
@@ -93,8 +99,7 @@ static void lowerRoles(const Kernel &kernel, RolesOp roles) {
   Expr warp = e(kernel.warp);
 
   auto consume = [&] {
-    setRegisters(getRegisters(groups).consumer,
-                 NVVM::SetMaxRegisterAction::increase);
+    setRegisters(registers, NVVM::SetMaxRegisterAction::increase);
     if (takesTurns)
       e.when(warp >= kernel.warps - kGroupWarps,
              [&] { PassTurnOp::create(e); });
@@ -108,7 +113,7 @@ static void lowerRoles(const Kernel &kernel, RolesOp roles) {
     return Exprs{};
   };
   auto produce = [&] {
-    setRegisters(getRegisters(groups).producer,
+    setRegisters(getProducerRegisters(groups, registers),
                  NVVM::SetMaxRegisterAction::decrease);
     e.when(eq(warp, kernel.warps), [&] { moveHere(e, roles.getProducer()); });
     return Exprs{};

@@ -88,6 +88,19 @@ void emitTileLoad(Emitter &e, const Kernel &kernel, Value buffer,
                   ArrayRef<ValueRange> indices, tile::Shape shape, Expr address,
                   Value barrier);
 
+/// Stores the warp's rows of a 16-bit tile that has `columns`, from column
+/// `first` on, as the shared tile at `address`.
+void emitTileWrite(Emitter &e, const Kernel &kernel, ValueRange pieces,
+                   int64_t columns, int64_t first, Expr address,
+                   tile::Shape shape);
+
+/// Whether ldmatrix and stmatrix can move `tile`.
+inline bool isBlocked(RankedTensorType tile) {
+  return tile.getElementTypeBitWidth() == 16 &&
+         tile.getDimSize(1) % kDepth == 0 &&
+         tile::Fragment::getRegisters(tile).rows == 2;
+}
+
 inline Value toPointer(Expr address) {
   Emitter &e = address.getEmitter();
   return LLVM::IntToPtrOp::create(
@@ -97,6 +110,14 @@ inline Value toPointer(Expr address) {
 /// Runs `body` in one lane of the warp, always the same.
 inline void inOneLane(Emitter &e, function_ref<void()> body) {
   e.when(e.make<NVVM::ElectSyncOp>(e.getI1Type(), Value()), body);
+}
+
+/// Shows the thread's writes to shared memory to TMA and wgmma.
+inline void publishWrites(Emitter &e) {
+  NVVM::FenceProxyOp::create(
+      e, NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(e.getContext(),
+                                 NVVM::SharedSpace::shared_cta));
 }
 
 inline void syncWarp(Emitter &e) { NVVM::SyncWarpOp::create(e, e.i32(-1)); }

@@ -127,10 +127,10 @@ LogicalResult hopper::expandMath(gpu::GPUModuleOp module) {
             CountTrailingZerosOp, CtPopOp, FloorOp, FmaOp, IsFiniteOp, IsNaNOp,
             RoundEvenOp, RoundOp, RsqrtOp, SqrtOp, TruncOp>(op))
       return success();
-    return op->emitOpError()
-           << "on " << op->getOperand(0).getType()
-           << " has no lowering for NVIDIA GPUs; compute in f32, or build it "
-              "from other ops";
+    return op->emitOpError() << "on " << op->getOperand(0).getType()
+                             << " has no lowering for NVIDIA GPUs; use f32 "
+                                "functions, or build it "
+                                "from other ops";
   });
   return failure(walked.wasInterrupted());
 }

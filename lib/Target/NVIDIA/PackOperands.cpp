@@ -81,8 +81,10 @@ struct PackOperands : hopper::impl::HopperPackOperandsBase<PackOperands> {
           replacement = pack(kernel, use.get(), isWritten);
         use.set(replacement);
       };
-      kernel.walk(
-          [&](tile::PushOp push) { redirect(push.getBufferMutable(), false); });
+      kernel.walk([&](tile::PushOp push) {
+        if (push.getRing().getType().getTile().getRows() > 1)
+          redirect(push.getBufferMutable(), false);
+      });
       kernel.walk([&](tile::StoreOp store) {
         if (store.getStaging())
           redirect(store.getBufferMutable(), true);

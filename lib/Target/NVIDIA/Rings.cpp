@@ -88,7 +88,9 @@ static Slot drain(Emitter &e, RingType type, ValueRange ring, TypeRange notes,
   return slot;
 }
 
+/// One lane arrives for the warp, once all have read the slot.
 static void release(Expr freed) {
+  syncWarp(freed.getEmitter());
   inOneLane(freed.getEmitter(), [&] { arrive(freed); });
 }
 
@@ -154,7 +156,6 @@ static Replacement lowerReceive(Emitter &e, const Kernel &, ReceiveOp op,
   Replacement results;
   Slot slot = drain(e, op.getRing().getType(), operands.getRing(),
                     op.getNotes().getTypes(), results);
-  syncWarp(e);
   release(slot.freed());
   return results;
 }
@@ -163,6 +164,15 @@ static Replacement lowerRelease(Emitter &e, const Kernel &, ReleaseOp,
                                 Operands<ReleaseOp> operands) {
   release(e(operands.getTile()[1]));
   return {};
+}
+
+static Replacement lowerWrite(Emitter &e, const Kernel &kernel, WriteOp op,
+                              Operands<WriteOp> operands) {
+  Slot slot = takeSlot(e, op.getRing().getType(), operands.getRing());
+  Shape shape = getShape(op.getType());
+  emitTileWrite(e, kernel, operands.getValue(), shape.columns, 0, slot.tile,
+                shape);
+  return {{slot.tile, slot.freed()}};
 }
 
 template <typename Op>
@@ -177,4 +187,7 @@ void hopper::populateRingPatterns(KernelPatterns &patterns) {
   patterns.add<AcquireOp>(lowerAcquire, notesFit);
   patterns.add<ReceiveOp>(lowerReceive, notesFit);
   patterns.add<ReleaseOp>(lowerRelease);
+  patterns.add<WriteOp>(lowerWrite, [](WriteOp op) {
+    return isBlocked(op.getValue().getType());
+  });
 }

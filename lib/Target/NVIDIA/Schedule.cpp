@@ -22,7 +22,9 @@ using tile::Shape;
 /// Registers to leave for addresses, row statistics and temporaries.
 constexpr int64_t kSpareRegisters = 32;
 /// Shared memory to leave for barriers and notes.
-constexpr int64_t kSpareBytes = 2048;
+constexpr int64_t kSpareBytes = 1536;
+/// Streamed tiles of one row to leave room for.
+constexpr int64_t kSpareRows = 2;
 
 namespace {
 
@@ -37,8 +39,11 @@ constexpr Buffers kLeastBuffers{1, 2, kSlabColumns};
 
 static bool fitsShared(const Footprint &f, Shape shape, Buffers buffers) {
   int64_t bytes =
-      kSpareBytes + getSharedBytes({shape.rows, std::min(buffers.stagingColumns,
-                                                         f.accumulated)});
+      kSpareBytes + getSharedBytes({shape.rows, buffers.stagingColumns});
+  if (f.products > 1)
+    bytes += kSpareRows * buffers.slots * getSharedBytes({1, shape.columns});
+  if (f.transposes)
+    bytes += 2 * getSharedBytes(shape);
   for (int64_t columns : f.held)
     bytes += buffers.heldSlots * getSharedBytes({shape.rows, columns});
   for (int64_t columns : f.streamed)
@@ -46,39 +51,59 @@ static bool fitsShared(const Footprint &f, Shape shape, Buffers buffers) {
   return bytes <= kSharedBytes;
 }
 
-/// A thread holds half a register for each f32 column, and a quarter for each
-/// 16-bit one. An overlapped step has its own tile and the previous step's.
-static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
-  int64_t registers = kSpareRegisters + f.accumulated / 2 + shape.columns / 2 +
-                      shape.columns / 4;
-  if (withHeld)
-    registers += std::reduce(f.held.begin(), f.held.end()) / 4;
-  return registers <= getRegisters(shape.rows / kGroupRows).consumer;
+/// Two products leave the producer the fewest registers that it can have. It
+/// may then spill a few, off the critical path.
+static int64_t getRegisters(const Footprint &f, Shape shape) {
+  if (shape.rows == kMaxConsumerGroups * kGroupRows)
+    return 160;
+  return f.products > 1 ? 240 : 232;
 }
 
-Shape hopper::chooseShape(const Footprint &footprint) {
+/// A thread holds half a register for each f32 column, and a quarter for each
+/// 16-bit one. A step with one product overlaps the previous step's last dot,
+/// whose operand it then holds too.
+static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
+  int64_t registers =
+      kSpareRegisters + f.accumulated / 2 + f.products * shape.columns / 2;
+  if (f.products == 1)
+    registers += shape.columns / 4;
+  if (withHeld)
+    registers += std::reduce(f.held.begin(), f.held.end()) / 4;
+  return registers <= getRegisters(f, shape);
+}
+
+tile::ShapeChoice hopper::chooseShape(const Footprint &footprint) {
+  auto fits = [&](Shape shape) {
+    return fitsRegisters(footprint, shape, false) &&
+           fitsShared(footprint, shape, kLeastBuffers);
+  };
   // Small dots leave the tensor cores idle unless a third warpgroup feeds them,
   // but it leaves no registers for a user's code.
-  constexpr Shape kTall{192, 128};
-  if (!footprint.runsScalarCode && fitsRegisters(footprint, kTall, false) &&
-      fitsShared(footprint, kTall, kLeastBuffers))
-    return kTall;
-  for (Shape shape : {Shape{128, 128}, Shape{128, 96}})
-    if (fitsRegisters(footprint, shape, false) &&
-        fitsShared(footprint, shape, kLeastBuffers))
-      return shape;
-  return {128, 64};
+  if (Shape tall{192, 128}; !footprint.runsScalarCode && fits(tall))
+    return {tall};
+  // Widths that are powers of two line up with the blocks of most masks.
+  for (int64_t width : {128, 64})
+    if (fits({128, width}))
+      return {{128, width}};
+  // Dots this narrow wait for shared memory.
+  return {{128, 32}, /*isEfficient=*/false};
 }
 
 static Footprint measure(tile::KernelOp kernel, tile::StreamOp stream) {
   Footprint footprint;
   kernel.walk([&](tile::LoadOp load) {
-    (stream->isAncestor(load) ? footprint.streamed : footprint.held)
-        .push_back(load.getType().getDimSize(1));
+    if (Shape shape = tile::getShape(load.getType()); shape.rows > 1)
+      (stream->isAncestor(load) ? footprint.streamed : footprint.held)
+          .push_back(shape.columns);
   });
+  footprint.products = 0;
   stream.walk([&](tile::DotOp dot) {
     if (dot.getAccumulator())
       footprint.accumulated += dot.getType().getDimSize(1);
+    else if (dot.getLhsTransposed())
+      footprint.transposes = true;
+    else
+      ++footprint.products;
   });
   stream.walk([&](tile::MapOp map) {
     footprint.runsScalarCode |= map.getType().getDimSize(1) > 1;
@@ -109,10 +134,10 @@ static void assignLayout(tile::KernelOp kernel, int64_t warps) {
       kernel.getContext(), /*rows=*/{{8, 4}, {2}, {warps, tile::kWarpSize}},
       /*columns=*/{{2}, {4, 1}});
   auto assign = [&](Value value) {
-    // A dot's right operand never enters registers.
+    // A tile that is loaded for shared memory alone never enters registers.
     auto tensor = dyn_cast<RankedTensorType>(value.getType());
-    if (tensor && (value.use_empty() ||
-                   !llvm::all_of(value.getUses(), tile::isRightOperand)))
+    if (tensor && !(value.getDefiningOp<tile::LoadOp>() &&
+                    llvm::all_of(value.getUses(), tile::isSharedOperand)))
       value.setType(tensor.cloneWithEncoding(layout));
   };
   kernel.walk([&](Block *block) {
@@ -143,7 +168,9 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     if (failed(checkSupported(stream, shape)))
       return failure();
     Footprint footprint = measure(kernel, stream);
-    bool inRegisters = orElse(holdInRegisters, false);
+    bool inRegisters =
+        orElse(holdInRegisters, !footprint.runsScalarCode &&
+                                    fitsRegisters(footprint, shape, true));
 
     Buffers buffers{orElse(heldSlots, kLeastBuffers.heldSlots),
                     orElse(slots, kLeastBuffers.slots),
@@ -161,15 +188,18 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
         buffers = larger;
     };
     grow(&Buffers::heldSlots, orElse(heldSlots, inRegisters ? 1 : 2));
-    grow(&Buffers::stagingColumns, footprint.accumulated);
+    grow(&Buffers::stagingColumns,
+         std::clamp<int64_t>(getSlabs(footprint.accumulated), 1, 2) *
+             kSlabColumns);
     grow(&Buffers::slots, orElse(slots, 3));
 
     int64_t groups = shape.rows / kGroupRows;
     assignLayout(kernel, groups * kGroupWarps);
     kernel.setScheduleAttr(tile::ScheduleAttr::get(
-        &getContext(), groups * kGroupWarps, buffers.heldSlots, buffers.slots,
-        inRegisters, buffers.stagingColumns, orElse(overlap, true),
-        groups > 1 && orElse(turns, true), orElse(cacheMib, 24)));
+        &getContext(), groups * kGroupWarps, getRegisters(footprint, shape),
+        buffers.heldSlots, buffers.slots, inRegisters, buffers.stagingColumns,
+        orElse(overlap, true), groups > 1 && orElse(turns, true),
+        orElse(cacheMib, 24)));
     return success();
   }
 

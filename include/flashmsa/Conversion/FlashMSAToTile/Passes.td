@@ -3,10 +3,11 @@ include "mlir/Pass/PassBase.td"
 def FlashMSATile : Pass<"flashmsa-tile"> {
   let summary = "Writes each attention op as a tile program";
   let description = [{
-    This is the one place that knows the flash attention algorithm. The program
-    holds a tile of queries and streams keys and values past it. It is correct
-    as it stands, but visits and masks every tile until `--tile-plan-masks` and
-    `--tile-fuse-masks` have run.
+    This is the one place that knows the flash attention algorithm. The forward
+    program holds a tile of queries and streams keys and values past it. The
+    backward one holds keys and values, and streams queries through the
+    transposed mask. Each is correct as it stands, but visits and masks every
+    tile until `--tile-plan-masks` and `--tile-fuse-masks` have run.
 
     Run `--flashmsa-expand-masks` and `--flashmsa-guard` first. Head dims must
     be static. Operands become buffers through the `bufferization` dialect, and
@@ -14,17 +15,17 @@ def FlashMSATile : Pass<"flashmsa-tile"> {
   }];
   let options = [
     Option<"rows", "rows", "unsigned", "0",
-           "Queries in a tile; 0 leaves it to the target, or means 128">,
+           "Held positions in a tile; 0 leaves it to the target, or means 128">,
     Option<"columns", "columns", "unsigned", "0",
-           "Keys in a tile; 0 leaves it to the target, or means 128">,
+           "Streamed positions in a tile; 0 leaves it to the target, or means 128">,
     Option<"slack", "slack", "unsigned", "8",
            "Doublings by which a row's maximum may grow before the output is "
            "rescaled, at most 15">
   ];
   let dependentDialects = [
     "arith::ArithDialect", "bufferization::BufferizationDialect",
-    "math::MathDialect", "memref::MemRefDialect", "scf::SCFDialect",
-    "tile::TileDialect"
+    "gpu::GPUDialect", "math::MathDialect", "memref::MemRefDialect",
+    "scf::SCFDialect", "tile::TileDialect"
   ];
 }
 

@@ -19,16 +19,18 @@ def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments]> {
   let summary = "One wgmma.mma_async of shape m64 nN k16, into f32";
   let description = [{
     `a` is one descriptor or four registers, and `b` is a descriptor. With
-    `mn_major`, B's N axis is the contiguous one. N is twice the number of
-    results. Without accumulators the product starts from zero.
+    `mn_major`, B's N axis is the contiguous one, and with `a_mn_major`, A's M
+    axis. N is twice the number of results. Without accumulators the product
+    starts from zero.
   }];
   let arguments = (ins Variadic<AnyTypeOf<[I32, I64]>>:$a, I64:$b,
                        Variadic<F32>:$accumulators,
                        TypeAttrOf<AnyTypeOf<[F16, BF16]>>:$element,
-                       UnitAttr:$mn_major);
+                       UnitAttr:$mn_major, UnitAttr:$a_mn_major);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{
-    $element `(` $a `:` type($a) `)` `,` $b (`mn_major` $mn_major^)?
+    $element `(` $a `:` type($a) `)` (`mn_major` $a_mn_major^)? `,`
+    $b (`mn_major` $mn_major^)?
     (`plus` `(` $accumulators^ `)`)? attr-dict `->` type($results)
   }];
   let hasVerifier = 1;
@@ -45,6 +47,12 @@ def Hopper_PinOp : Hopper_Op<"pin", [
   let arguments = (ins Variadic<AnyTypeOf<[I32, F32]>>:$values);
   let results = (outs Variadic<AnyTypeOf<[I32, F32]>>:$results);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Hopper_ReduceAddOp : Hopper_Op<"reduce_add"> {
+  let summary = "red.global.add.v4.f32: adds four neighbours atomically";
+  let arguments = (ins I64:$address, F32:$x, F32:$y, F32:$z, F32:$w);
+  let assemblyFormat = "$address `,` $x `,` $y `,` $z `,` $w attr-dict";
 }
 
 def Hopper_SharedBaseOp : Hopper_Op<"shared_base", [Pure]> {

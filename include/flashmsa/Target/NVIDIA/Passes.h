@@ -14,7 +14,7 @@ namespace mlir::flashmsa::hopper {
 #include "flashmsa/Target/NVIDIA/Passes.h.inc"
 
 /// The fastest stream that fits sm_90a's registers and shared memory.
-tile::Shape chooseShape(const tile::Footprint &footprint);
+tile::ShapeChoice chooseShape(const tile::Footprint &footprint);
 
 } // namespace mlir::flashmsa::hopper
 

@@ -14,7 +14,7 @@ def HopperSchedule : Pass<"hopper-schedule"> {
     Option<"holdInRegisters", "hold-in-registers", "int", "-1",
            "1 to keep held tiles in registers">,
     Option<"overlap", "overlap", "int", "-1",
-           "1 to run a step's last dot under the next step">,
+           "1 to run dots under other work">,
     Option<"turns", "turns", "int", "-1",
            "1 to make warpgroups take turns at the tensor cores">,
     Option<"cacheMib", "cache-mib", "int", "-1",

@@ -75,7 +75,7 @@ LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   unsigned warps, unsigned heldSlots,
+                                   unsigned warps, unsigned, unsigned heldSlots,
                                    unsigned slots, bool,
                                    unsigned stagingColumns, bool, bool,
                                    unsigned) {

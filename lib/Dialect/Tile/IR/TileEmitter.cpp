@@ -44,15 +44,12 @@ void TileEmitter::store(Expr value, Value buffer, ArrayRef<Expr> indices) {
   StoreOp::create(*this, value, buffer, toValues(indices), /*staging=*/Value());
 }
 
-Expr TileEmitter::dotTransposed(Expr lhs, Expr rhs) {
-  Shape shape{getShape(lhs.getType()).rows, getShape(rhs.getType()).rows};
-  return make<DotOp>(getTileType(shape, getF32Type()), lhs, rhs, Value(),
-                     /*transposed=*/true);
-}
-
-Expr TileEmitter::dot(Expr lhs, Expr rhs, Expr accumulator) {
-  return make<DotOp>(accumulator.getType(), lhs, rhs, accumulator,
-                     /*transposed=*/false);
+Expr TileEmitter::dot(Factor lhs, Factor rhs, Expr accumulator) {
+  Shape a = getShape(lhs.tile.getType()), b = getShape(rhs.tile.getType());
+  Shape shape{lhs.isTransposed ? a.columns : a.rows,
+              rhs.isTransposed ? b.rows : b.columns};
+  return make<DotOp>(getTileType(shape, getF32Type()), lhs.tile, rhs.tile,
+                     accumulator, lhs.isTransposed, rhs.isTransposed);
 }
 
 Expr TileEmitter::reduce(Reduction kind, Expr source, int64_t columns) {

@@ -3,6 +3,7 @@
 #include "flashmsa/Dialect/Tile/IR/Tile.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -108,7 +109,9 @@ template <typename Dot>
 static LogicalResult verifyDot(Dot op) {
   Shape lhs = getShape(op.getLhs().getType());
   Shape rhs = getShape(op.getRhs().getType());
-  if (op.getTransposed())
+  if (op.getLhsTransposed())
+    std::swap(lhs.rows, lhs.columns);
+  if (op.getRhsTransposed())
     std::swap(rhs.rows, rhs.columns);
   Shape result = getShape(op.getType());
   if (lhs.columns != rhs.rows || result != Shape{lhs.rows, rhs.columns})
@@ -123,8 +126,13 @@ static LogicalResult verifyDot(Dot op) {
   return success();
 }
 
-bool tile::isRightOperand(OpOperand &use) {
-  return isa<DotOp, IssueOp>(use.getOwner()) && use.getOperandNumber() == 1;
+bool tile::isSharedOperand(OpOperand &use) {
+  return llvm::TypeSwitch<Operation *, bool>(use.getOwner())
+      .Case<DotOp, IssueOp>([&](auto dot) {
+        return &use == &dot.getRhsMutable() ||
+               (&use == &dot.getLhsMutable() && dot.getLhsTransposed());
+      })
+      .Default(false);
 }
 
 LogicalResult DotOp::verify() { return verifyDot(*this); }
@@ -139,7 +147,7 @@ static LogicalResult verifyLayouts(Operation *op) {
   std::optional<LayoutAttr> common;
   SmallVector<Type> types(op->getResultTypes());
   for (OpOperand &use : op->getOpOperands())
-    if (!isRightOperand(use))
+    if (!isSharedOperand(use))
       types.push_back(use.get().getType());
   for (Type type : types) {
     if (!isa<RankedTensorType, FutureType>(type))
@@ -189,13 +197,14 @@ void GridOp::inferResultRanges(ArrayRef<ConstantIntRanges>,
 LogicalResult StreamOp::verifyRegions() {
   MLIRContext *context = getContext();
   Type i1 = IntegerType::get(context, 1);
-  SmallVector<Type> arguments = {IndexType::get(context), i1, i1};
+  SmallVector<Type> arguments = getIndices(context, 2);
+  arguments.append(2, i1);
   llvm::append_range(arguments, getResultTypes());
   if (!llvm::equal(getInits().getTypes(), getResultTypes()))
     return emitOpError("needs an initial value for each result");
   return failure(
       failed(verifyRegion(getMask(), "mask", getIndices(context, 4), i1)) ||
-      failed(verifyRegion(getVerdict(), "verdict", getIndices(context, 2),
+      failed(verifyRegion(getVerdict(), "verdict", getIndices(context, 3),
                           {i1, i1})) ||
       failed(verifyRegion(getBody(), "body", arguments, getResultTypes())));
 }
@@ -229,6 +238,10 @@ static LogicalResult verifyAccess(Access op, Type tile) {
     return op.emitOpError("needs an index for each axis but the columns");
   if (buffer.getElementType() != getElement(tile))
     return op.emitOpError("cannot change the element type");
+  if (Shape shape = getShape(tile);
+      shape.rows == 1 && (!buffer.getLayout().isIdentity() ||
+                          buffer.getShape().back() != shape.columns))
+    return op.emitOpError("needs a whole row of a contiguous buffer");
   return success();
 }
 
@@ -248,9 +261,36 @@ LogicalResult PushOp::verify() {
   return verifyAccess(*this, tile);
 }
 
-LogicalResult ReadOp::verify() {
-  if (getShape(getTile().getType()) != getShape(getType()) ||
-      getElement(getTile().getType()) != getType().getElementType())
-    return emitOpError("cannot change the shape or the element type");
+Expr tile::getAccumulatedOffset(Expr row, Expr column, int64_t columns) {
+  Expr block = udiv(row, 16) * (columns / 8) + udiv(column, 8);
+  Expr thread = urem(row, 8) * 4 + udiv(urem(column, 8), 2);
+  return block * 128 + thread * 4 + udiv(urem(row, 16), 8) * 2 +
+         urem(column, 2);
+}
+
+LogicalResult AccumulateOp::verify() {
+  MemRefType buffer = getBuffer().getType();
+  Shape shape = getShape(getValue().getType());
+  if (shape.rows % 16 != 0 || shape.columns % 8 != 0)
+    return emitOpError("needs a tile of whole blocks of 16 by 8");
+  if (!buffer.getLayout().isIdentity() ||
+      buffer.getRank() != std::ssize(getIndices()) + 1 ||
+      buffer.getShape().back() != shape.rows * shape.columns)
+    return emitOpError("needs a contiguous buffer whose last axis holds the "
+                       "tile, and an index for each other axis");
   return success();
+}
+
+static LogicalResult verifyCopy(Operation *op, Type from, Type to) {
+  if (getShape(from) != getShape(to) || getElement(from) != getElement(to))
+    return op->emitOpError("cannot change the shape or the element type");
+  return success();
+}
+
+LogicalResult ReadOp::verify() {
+  return verifyCopy(*this, getTile().getType(), getType());
+}
+
+LogicalResult WriteOp::verify() {
+  return verifyCopy(*this, getValue().getType(), getType());
 }

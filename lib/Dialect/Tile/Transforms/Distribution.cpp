@@ -193,19 +193,103 @@ static Pieces lowerSplat(Emitter &e, arith::ConstantOp op) {
       .pack(e);
 }
 
+static Expr exchange(Expr value, int32_t bit) {
+  Emitter &e = value.getEmitter();
+  if (Type wide = value.getType(); wide.isInteger(64)) {
+    auto half = [&](Expr x) {
+      return exchange(x.to(e.getI32Type()), bit).toUnsigned(wide);
+    };
+    return half(value) | half(value >> 32) << 32;
+  }
+  return e(
+      gpu::ShuffleOp::create(e, value, bit, kWarpSize, gpu::ShuffleMode::XOR)
+          .getShuffleResult());
+}
+
+/// Whether `value` differs between the elements of `map`.
+static bool varies(Value value, MapOp map) {
+  DenseSet<Value> varying(llvm::from_range, map.getBody().getArguments());
+  for (Operation &op : map.getBody().front())
+    if (llvm::any_of(getInputs(&op),
+                     [&](Value x) { return varying.contains(x); }))
+      varying.insert_range(op.getResults());
+  return varying.contains(value);
+}
+
+namespace {
+
+/// The updates of memory by one op in a map. Those that share a place are
+/// combined first: within a thread, and within a warp if all elements share it.
+class Updates {
+public:
+  Updates(Emitter &e, memref::AtomicRMWOp op, MapOp map)
+      : e(e), op(op),
+        hasOnePlace(llvm::none_of(op.getIndices(), [&](Value index) {
+          return varies(index, map);
+        })) {}
+
+  void add(const IRMapping &mapping) {
+    SmallVector<Value> next = toValues(e.wrap(op.getIndices(), mapping));
+    if (next != indices)
+      flush();
+    indices = next;
+    Expr term = e(mapping.lookupOrDefault(op.getValue()));
+    sum = sum ? combine(sum, term) : term;
+  }
+
+  void flush() {
+    if (!sum)
+      return;
+    for (int32_t bit = 1; hasOnePlace && bit < kWarpSize; bit *= 2)
+      sum = combine(sum, exchange(sum, bit));
+    Expr nothing =
+        e(arith::getIdentityValue(op.getKind(), sum.getType(), e, e.getLoc()));
+    Expr adds = hasOnePlace ? eq(urem(emitThreadId(e), kWarpSize), 0)
+                            : ne(sum, nothing);
+    e.when(adds, [&] {
+      memref::AtomicRMWOp::create(e, op.getKind(), sum, op.getMemref(),
+                                  indices);
+    });
+    sum = {};
+  }
+
+private:
+  Expr combine(Expr a, Expr b) {
+    return e(arith::getReductionOp(op.getKind(), e, e.getLoc(), a, b));
+  }
+
+  Emitter &e;
+  memref::AtomicRMWOp op;
+  bool hasOnePlace;
+  SmallVector<Value> indices;
+  Expr sum;
+};
+
+} // namespace
+
 static Pieces lowerMap(Emitter &e, MapOp op, ArrayRef<ValueRange> operands) {
   auto inputs = unpackOperands(e, op, operands);
   Block &body = op.getBody().front();
   Copier copier(e);
+  SmallVector<Updates> updates;
+  for (auto atomic : body.getOps<memref::AtomicRMWOp>())
+    updates.emplace_back(e, atomic, op);
+
   auto evaluate = [&](int64_t row, int64_t column) {
     IRMapping mapping;
     for (auto [argument, at] : llvm::zip(body.getArguments(), inputs))
       mapping.map(argument, at(row, column));
     for (Operation &scalar : body.without_terminator())
-      copier.copy(&scalar, mapping);
+      if (!isa<memref::AtomicRMWOp>(scalar))
+        copier.copy(&scalar, mapping);
+    for (Updates &update : updates)
+      update.add(mapping);
     return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
   };
-  return Fragment::build(op.getType(), evaluate).pack(e);
+  Fragment result = Fragment::build(op.getType(), evaluate);
+  for (Updates &update : updates)
+    update.flush();
+  return result.pack(e);
 }
 
 static Pieces lowerIota(Emitter &e, IotaOp op, Expr first) {
@@ -266,9 +350,7 @@ static Pieces lowerReduce(Emitter &e, ReduceOp op, ValueRange pieces) {
                               : combine(fold(row, 0, 2), fold(row, 1, 2));
     for (int32_t bit = 1; bit < kWarpSize; bit *= 2)
       if (axis.getThreadBits() & bit)
-        all = combine(all, e(gpu::ShuffleOp::create(e, all, bit, kWarpSize,
-                                                    gpu::ShuffleMode::XOR)
-                                 .getShuffleResult()));
+        all = combine(all, exchange(all, bit));
     return all;
   };
   return Fragment::build(op.getType(), reduce).pack(e);

@@ -253,9 +253,10 @@ static void fuse(MaskedOp op) {
   Expr source = e(op.getSource()), fill = e(op.getFill());
 
   auto mask = [&]() -> Exprs {
-    Exprs corner = e.wrap(stream.getParentOp().getBody().getArguments());
-    corner.back() = corner.back() * shape.rows;
-    corner.push_back(e(stream.get(StreamOp::kTile)) * shape.columns);
+    Exprs point = e.wrap(stream.getParentOp().getBody().getArguments());
+    Exprs corner = {point[0], e(stream.get(StreamOp::kHead)),
+                    point[2] * shape.rows,
+                    e(stream.get(StreamOp::kTile)) * shape.columns};
     Expr within = emitPrefix(
         e, toLength(e(stream.getColumns()) - corner.back(), shape), shape);
     if (stream.getMask().empty())

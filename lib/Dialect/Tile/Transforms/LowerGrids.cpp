@@ -30,7 +30,8 @@ namespace {
 /// warp can rank them by cost, and take `slots` tickets, of which a few may
 /// stand for nothing. Tickets run through the sequences of a cohort, then the
 /// slots, then the cohorts. The first cohort is the short one, which leaves
-/// more to even out the load at the end.
+/// more to even out the load at the end. If one band costs far more than the
+/// others, as that of global tokens does, it goes first for all sequences.
 class Dealer {
 public:
   /// Emits the host's part, before the kernel.
@@ -40,15 +41,25 @@ public:
   void emitLoop();
 
 private:
-  Expr emitRank(Expr batch, Expr head);
-  void emitPoint(Expr ticket, Expr rank);
+  struct Ranking {
+    /// Each lane's band's place in the order.
+    Expr rank;
+    Expr hasOutlier;
+  };
+  Ranking emitRanking(Expr batch, Expr head);
+  struct Place {
+    Expr sequence, slot;
+  };
+  Place decode(Expr ticket, Expr leadingSlots);
+  void emitPoint(Place place, Expr rank);
   Expr drawNext(Expr ticket);
 
   Emitter &e;
   GridOp grid;
   Value counter;
   /// All i32.
-  Expr heads, tiles, bandSize, bands, slots, cohort, missing, tickets, blocks;
+  Expr heads, sequences, tiles, bandSize, bands, slots, cohort, missing,
+      tickets, blocks;
   Expr lane;
 };
 
@@ -63,15 +74,7 @@ Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
   bands = ceilDiv(tiles, bandSize);
   slots = bands * bandSize;
 
-  Expr sequences = e(grid.getBatches()) * heads;
-  Expr sharers = max(e(grid.getSharers()), 1);
-  Expr streams = max(ceilDiv(sequences, sharers), 1);
-  Expr cacheBytes = e.index(int64_t{schedule.getCacheMib()} << 20);
-  Expr fitting = max(udiv(cacheBytes, max(e(grid.getBytes()), 1)), 1);
-  Expr cohorts = ceilDiv(streams, fitting);
-  cohort = ceilDiv(streams, cohorts) * sharers;
-  missing = ceilDiv(sequences, cohort) * cohort - sequences;
-
+  sequences = e(grid.getBatches()) * heads;
   tickets = sequences * slots;
   require(tickets <= (1 << 30),
           "batch size x heads x tiles of queries is over the "
@@ -81,18 +84,30 @@ Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
   blocks = min(processors.to(e.getIndexType()), tickets);
   kernel.getBlocksMutable().assign(blocks);
 
+  Expr sharers = max(e(grid.getSharers()), 1);
+  Expr streams = max(ceilDiv(sequences, sharers), 1);
+  Expr cacheBytes = e.index(int64_t{schedule.getCacheMib()} << 20);
+  Expr fitting = max(udiv(cacheBytes, max(e(grid.getBytes()), 1)), 1);
+  // An even load matters more than the cache: a cohort should last two rounds,
+  // and a grid of a few rounds is not cut at all.
+  fitting = max(fitting, udiv(blocks * 2, max(slots * sharers, 1)));
+  Expr cohorts = select(tickets <= blocks * 4, 1, ceilDiv(streams, fitting));
+  cohort = ceilDiv(streams, cohorts) * sharers;
+  missing = ceilDiv(sequences, cohort) * cohort - sequences;
+
   counter = memref::AllocOp::create(e, MemRefType::get({1}, e.getI32Type()));
   e.when(tickets > blocks * 2, [&] {
     gpu::MemsetOp::create(e, Type(), ValueRange(), counter, e.i32(0));
   });
 
-  for (Expr *value : {&heads, &tiles, &bandSize, &bands, &slots, &cohort,
-                      &missing, &tickets, &blocks})
+  for (Expr *value : {&heads, &sequences, &tiles, &bandSize, &bands, &slots,
+                      &cohort, &missing, &tickets, &blocks})
     *value = value->to(e.getI32Type());
 }
 
-/// Gives each lane its band's place in the order. Ties go to the later band.
-Expr Dealer::emitRank(Expr batch, Expr head) {
+/// Ties go to the later band.
+Dealer::Ranking Dealer::emitRanking(Expr batch, Expr head) {
+  constexpr int64_t kOutlier = 4;
   auto toTile = [&](Expr tile) {
     return min(tile, tiles - 1).toUnsigned(e.getIndexType());
   };
@@ -100,32 +115,44 @@ Expr Dealer::emitRank(Expr batch, Expr head) {
                             {batch, head, toTile(lane * bandSize),
                              toTile((lane + 1) * bandSize - 1)})[0];
   Expr key = select(lane < bands, cost * kWarpSize + lane, -1);
-  return e.forLoop(0, bands, 1, {e.i32(0)},
-                   [&](Expr band, ArrayRef<Expr> rank) -> Exprs {
-                     Expr ahead = readLane(key, band) > key;
-                     return {rank[0] + ahead.to(e.getI32Type())};
-                   })[0];
+  auto compare = [&](Expr band, ArrayRef<Expr> x) -> Exprs {
+    Expr other = readLane(key, band);
+    return {x[0] + (other > key).to(e.getI32Type()),
+            x[1] + udiv(other, kWarpSize)};
+  };
+  Exprs x = e.forLoop(0, bands, 1, {e.i32(0), e.i32(0)}, compare);
+  return {x[0], ne(e.make<BallotOp>(cost * bands > x[1] * kOutlier), 0)};
 }
 
-void Dealer::emitPoint(Expr ticket, Expr rank) {
-  // Number as if the first cohort were whole.
-  Expr padded = ticket + missing * slots;
-  Expr nth = udiv(padded, cohort * slots);
-  Expr isFirst = eq(nth, 0);
-  Expr size = select(isFirst, cohort - missing, cohort);
-  Expr within = select(isFirst, ticket, padded - nth * (cohort * slots));
-  Expr slot = udiv(within, size);
-  Expr sequence = max(nth * cohort - missing, 0) + urem(within, size);
+Dealer::Place Dealer::decode(Expr ticket, Expr leadingSlots) {
+  auto leading = [&]() -> Exprs {
+    return {udiv(ticket, leadingSlots), urem(ticket, leadingSlots)};
+  };
+  auto byCohort = [&]() -> Exprs {
+    Expr rest = ticket - leadingSlots * sequences, left = slots - leadingSlots;
+    // Number as if the first cohort were whole.
+    Expr padded = rest + missing * left;
+    Expr nth = udiv(padded, cohort * left);
+    Expr size = select(eq(nth, 0), cohort - missing, cohort);
+    Expr within = select(eq(nth, 0), rest, padded - nth * (cohort * left));
+    return {max(nth * cohort - missing, 0) + urem(within, size),
+            leadingSlots + udiv(within, size)};
+  };
+  Exprs place = e.ifElse(ticket < leadingSlots * sequences, leading, byCohort);
+  return {place[0], place[1]};
+}
 
+void Dealer::emitPoint(Place place, Expr rank) {
   Type index = e.getIndexType();
-  Expr batch = udiv(sequence, heads).toUnsigned(index);
-  Expr head = urem(sequence, heads).toUnsigned(index);
-  Expr tile = slot;
-  if (!grid.getCost().empty()) {
-    Expr holders = e.make<BallotOp>(
-        eq(rank ? rank : emitRank(batch, head), udiv(slot, bandSize)));
-    Expr band = e.make<math::CountTrailingZerosOp>(holders);
-    tile = (band + 1) * bandSize - 1 - urem(slot, bandSize);
+  Expr batch = udiv(place.sequence, heads).toUnsigned(index);
+  Expr head = urem(place.sequence, heads).toUnsigned(index);
+  Expr tile = place.slot;
+  if (Region &cost = grid.getCost(); !cost.empty()) {
+    if (!cost.getArgument(0).use_empty() || !cost.getArgument(1).use_empty())
+      rank = emitRanking(batch, head).rank;
+    Expr band = e.make<math::CountTrailingZerosOp>(
+        e.make<BallotOp>(eq(rank, udiv(place.slot, bandSize))));
+    tile = (band + 1) * bandSize - 1 - urem(place.slot, bandSize);
   }
   e.when(tile < tiles, [&] {
     e.inlineBlock(grid.getBody().front(),
@@ -133,11 +160,10 @@ void Dealer::emitPoint(Expr ticket, Expr rank) {
   });
 }
 
-/// The second round runs against the first, which pairs long with short. Two
-/// rounds therefore need no counter.
+/// Two rounds need no counter: the second runs against the first, which pairs
+/// long with short.
 Expr Dealer::drawNext(Expr ticket) {
-  Expr fixed = blocks * 2;
-  Expr draws = (ticket >= blocks) & (tickets > fixed);
+  Expr draws = tickets > blocks * 2;
   Expr drawn = e.ifElse(
       draws & eq(lane, 0),
       [&] {
@@ -146,24 +172,23 @@ Expr Dealer::drawNext(Expr ticket) {
                                                  ValueRange{e.index(0)})};
       },
       [&] { return Exprs{tickets}; })[0];
-  return select(ticket < blocks, fixed - 1 - ticket,
-                fixed + readLane(drawn, e.i32(0)));
+  return select(~draws & (ticket < blocks), blocks * 2 - 1 - ticket,
+                blocks + readLane(drawn, e.i32(0)));
 }
 
 void Dealer::emitLoop() {
   Type i32 = e.getI32Type();
   lane = e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(i32);
-  Region &cost = grid.getCost();
-  Expr rank;
-  if (!cost.empty() && cost.getArgument(0).use_empty() &&
-      cost.getArgument(1).use_empty())
-    rank = emitRank(e.index(0), e.index(0));
+  Ranking first{{}, e.i1(false)};
+  if (!grid.getCost().empty())
+    first = emitRanking(e.index(0), e.index(0));
+  Expr leadingSlots = select(first.hasOutlier, bandSize, 0);
 
   e.whileLoop(
       {e.make<gpu::BlockIdOp>(gpu::Dimension::x).to(i32)},
       [&](ArrayRef<Expr> ticket) { return ticket[0] < tickets; },
       [&](ArrayRef<Expr> ticket) -> Exprs {
-        emitPoint(ticket[0], rank);
+        emitPoint(decode(ticket[0], leadingSlots), first.rank);
         return {drawNext(ticket[0])};
       });
 }

@@ -15,6 +15,8 @@ namespace {
 
 /// How far the search has come. All are i32, and the same in every lane.
 struct Cursor {
+  /// Which of the stream's heads this is, from 0.
+  Expr repeat;
   /// The end of the tiles whose groups have been asked about.
   Expr scanned;
   /// Which of the last 32 of those groups are live, and not yet opened.
@@ -24,9 +26,9 @@ struct Cursor {
   Expr base, live, full;
 
   static Cursor from(ArrayRef<Expr> x) {
-    return {x[0], x[1], x[2], x[3], x[4]};
+    return {x[0], x[1], x[2], x[3], x[4], x[5]};
   }
-  Exprs toList() const { return {scanned, groups, base, live, full}; }
+  Exprs toList() const { return {repeat, scanned, groups, base, live, full}; }
 };
 
 /// The tiles that one round of questions about groups covers.
@@ -36,16 +38,20 @@ class Search {
 public:
   Search(Emitter &e, StreamOp stream);
 
-  Cursor start();
+  Cursor start(Expr repeat);
+  Expr getHead(Expr repeat) {
+    return firstHead + repeat.toUnsigned(e.getIndexType());
+  }
   /// Asks on until the open group has a live tile left, or nothing is left.
   Cursor advance(Cursor cursor);
 
 private:
   Cursor ask(Cursor cursor);
+  Expr hasQuestions(Cursor c) { return ne(c.groups, 0) | (c.scanned < tiles); }
 
   Emitter &e;
   Region &verdict;
-  Expr tiles, lane;
+  Expr firstHead, repeats, tiles, lane;
 };
 
 } // namespace
@@ -58,6 +64,9 @@ static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
 
 Search::Search(Emitter &e, StreamOp stream)
     : e(e), verdict(stream.getVerdict()),
+      firstHead(e(stream.getParentOp().getBody().getArgument(1)) *
+                e(stream.getRepeats())),
+      repeats(e(stream.getRepeats()).to(e.getI32Type())),
       tiles(ceilDiv(e(stream.getColumns()), stream.getWidth())
                 .to(e.getI32Type())),
       lane(
@@ -65,10 +74,11 @@ Search::Search(Emitter &e, StreamOp stream)
 }
 
 /// A lone group is opened without asking about it first.
-Cursor Search::start() {
+Cursor Search::start(Expr repeat) {
   Expr lone = (tiles > 0) & (tiles <= kWarpSize), zero = e.i32(0);
-  return {select(lone, kSweep, zero), lone.to(e.getI32Type()), zero, zero,
-          zero};
+  return {
+      repeat, select(lone, kSweep, zero), lone.to(e.getI32Type()), zero, zero,
+      zero};
 }
 
 /// Opens the next live group, or else asks about the next 32 groups.
@@ -84,10 +94,11 @@ Cursor Search::ask(Cursor c) {
     return min(tile, tiles - 1).toUnsigned(e.getIndexType());
   };
   if (!verdict.empty())
-    flags = e.inlineBlock(verdict.front(),
-                          {toTile(first), toTile(first + span - 1)});
+    flags = e.inlineBlock(verdict.front(), {getHead(c.repeat), toTile(first),
+                                            toTile(first + span - 1)});
   Expr live = e.make<BallotOp>(flags[0] & (first < tiles));
-  return {.scanned = select(opens, c.scanned, c.scanned + kSweep),
+  return {.repeat = c.repeat,
+          .scanned = select(opens, c.scanned, c.scanned + kSweep),
           .groups = select(opens, withoutLowestBit(c.groups), live),
           .base = base,
           .live = select(opens, live, 0),
@@ -95,13 +106,17 @@ Cursor Search::ask(Cursor c) {
 }
 
 Cursor Search::advance(Cursor cursor) {
-  return Cursor::from(e.whileLoop(
-      cursor.toList(),
-      [&](ArrayRef<Expr> x) {
-        Cursor c = Cursor::from(x);
-        return eq(c.live, 0) & (ne(c.groups, 0) | (c.scanned < tiles));
-      },
-      [&](ArrayRef<Expr> x) { return ask(Cursor::from(x)).toList(); }));
+  auto goesOn = [&](ArrayRef<Expr> x) {
+    Cursor c = Cursor::from(x);
+    return eq(c.live, 0) & (hasQuestions(c) | (c.repeat < repeats - 1));
+  };
+  auto step = [&](ArrayRef<Expr> x) {
+    Cursor c = Cursor::from(x);
+    return e.ifElse(
+        hasQuestions(c), [&] { return ask(c).toList(); },
+        [&] { return start(c.repeat + 1).toList(); });
+  };
+  return Cursor::from(e.whileLoop(cursor.toList(), goesOn, step));
 }
 
 /// The body runs one tile behind the search, so it knows which tile is last.
@@ -115,13 +130,14 @@ static LogicalResult lowerStream(StreamOp stream) {
 
   // The loop carries (the tile found before, or -1; partial; cursor; state).
   Exprs inits = {e.i32(-1), e.i1(false)};
-  inits.append(search.start().toList());
+  inits.append(search.start(e.i32(0)).toList());
   inits.append(e.wrap(stream.getInits()));
   Exprs results = e.doWhile(inits, [&](ArrayRef<Expr> x) {
-    Cursor c = search.advance(Cursor::from(x.drop_front(2)));
+    Cursor before = Cursor::from(x.drop_front(2)), c = search.advance(before);
     Expr found = ne(c.live, 0);
 
-    Exprs arguments = {x[0].toUnsigned(e.getIndexType()), x[1], ~found};
+    Exprs arguments = {search.getHead(before.repeat),
+                       x[0].toUnsigned(e.getIndexType()), x[1], ~found};
     llvm::append_range(arguments, x.take_back(numState));
     Exprs state = e.ifElse(
         x[0] >= 0,

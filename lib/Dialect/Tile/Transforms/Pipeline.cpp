@@ -4,6 +4,8 @@
 
 #include "flashmsa/Support/Inputs.h"
 
+#include <deque>
+
 namespace mlir::flashmsa::tile {
 #define GEN_PASS_DEF_TILEPIPELINE
 #include "flashmsa/Dialect/Tile/Transforms/Passes.h.inc"
@@ -20,7 +22,7 @@ static Value issue(Emitter &e, DotOp dot, const IRMapping &mapping) {
                          dot.getAccumulator()
                              ? mapping.lookupOrDefault(dot.getAccumulator())
                              : Value(),
-                         dot.getTransposed());
+                         dot.getLhsTransposed(), dot.getRhsTransposed());
 }
 
 namespace {
@@ -169,6 +171,56 @@ void Rotation::apply(bool turns) {
   loop.erase();
 }
 
+/// Issues each dot of `block`. Dots finish in order. If `lazy`, one is awaited
+/// only when its result is used, and its operands are released after that.
+static void issueDots(Block &block, bool lazy) {
+  struct Running {
+    DotOp dot;
+    Value future;
+    SmallVector<ReleaseOp> releases;
+  };
+  std::deque<Running> running;
+
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    auto find = [&](auto predicate) {
+      return llvm::find_if(llvm::reverse(running), predicate).base();
+    };
+    if (auto release = dyn_cast<ReleaseOp>(op)) {
+      auto after = find([&](const Running &r) {
+        return llvm::is_contained(r.dot->getOperands(), release.getTile());
+      });
+      if (after != running.begin())
+        std::prev(after)->releases.push_back(release);
+      continue;
+    }
+
+    // Dots in a nested block count only their own block's as pending.
+    bool drains = !lazy || op.hasTrait<OpTrait::IsTerminator>() ||
+                  op.walk([&](Operation *inner) {
+                      return WalkResult(
+                          failure(inner != &op && isa<DotOp, IssueOp>(inner)));
+                    }).wasInterrupted();
+    SmallVector<Value> inputs = getInputs(&op);
+    auto due =
+        find([&](const Running &r) {
+          return drains || llvm::is_contained(inputs, r.dot->getResult(0));
+        }) -
+        running.begin();
+
+    Emitter e(&op);
+    for (; due > 0; --due, running.pop_front()) {
+      Running &first = running.front();
+      first.dot.replaceAllUsesWith(
+          AwaitOp::create(e, first.future, running.size() - 1).getResult());
+      first.dot.erase();
+      for (ReleaseOp release : first.releases)
+        release->moveBefore(&op);
+    }
+    if (auto dot = dyn_cast<DotOp>(op))
+      running.push_back({dot, issue(e, dot, {}), {}});
+  }
+}
+
 static LogicalResult pipeline(KernelOp kernel) {
   FailureOr<ScheduleAttr> schedule = requireSchedule(kernel);
   if (failed(schedule))
@@ -178,11 +230,9 @@ static LogicalResult pipeline(KernelOp kernel) {
       if (std::optional<Rotation> rotation = Rotation::match(loop))
         rotation->apply(schedule->getTurns());
     });
-  kernel.walk([](DotOp dot) {
-    Emitter e(dot);
-    dot.replaceAllUsesWith(
-        AwaitOp::create(e, issue(e, dot, {}), /*pending=*/0).getResult());
-    dot.erase();
+  kernel.walk([&](Block *block) {
+    if (!block->getOps<DotOp>().empty() && block->mightHaveTerminator())
+      issueDots(*block, schedule->getOverlap());
   });
   return success();
 }

@@ -43,39 +43,60 @@ static void placeLoad(LoadOp load, KernelOp kernel, ScheduleAttr schedule) {
   Emitter e(load);
   PushOp::create(e, ring, load.getBuffer(), load.getIndices(), ValueRange());
   Value shared = AcquireOp::create(e, type, TypeRange(), ring).getTile();
-  bool toRegisters = isHeld && schedule.getHoldInRegisters() &&
-                     llvm::all_of(load->getUses(), [](OpOperand &use) {
-                       return use.getOperandNumber() == 0;
-                     });
-  load.replaceAllUsesWith(
-      toRegisters ? ReadOp::create(e, load.getType(), shared) : shared);
+  bool keepsRegisters = isHeld && schedule.getHoldInRegisters() &&
+                        llvm::none_of(load->getUses(), isSharedOperand);
+  load.getResult().replaceUsesWithIf(shared, [&](OpOperand &use) {
+    return isa<DotOp>(use.getOwner()) && use.getOperandNumber() < 2 &&
+           !keepsRegisters;
+  });
+  if (!load->use_empty())
+    load.replaceAllUsesWith(
+        ReadOp::create(e, load.getType(), shared).getResult());
   e.setInsertionPointAfter(findLastUser(shared));
   ReleaseOp::create(e, shared);
   load.erase();
 }
 
-static void stageStore(StoreOp store, KernelOp kernel, ScheduleAttr schedule) {
-  RankedTensorType tile = store.getValue().getType();
-  if (store.getStaging() || tile.getElementTypeBitWidth() != 16 ||
-      tile.getDimSize(1) == 1)
-    return;
-  int64_t columns =
-      std::min<int64_t>(tile.getDimSize(1), schedule.getStagingColumns());
-  store.getStagingMutable().assign(
-      allocate(kernel, store.getLoc(), getSharedType(tile, columns)));
+/// Writes a tile as soon as it is made, and waits for the other warps as late
+/// as possible.
+static void placeComputed(OpOperand &use, KernelOp kernel) {
+  constexpr unsigned kSlots = 2;
+  auto tile = cast<RankedTensorType>(use.get().getType());
+  Emitter e(use.getOwner());
+  Value ring = allocate(kernel, e.getLoc(),
+                        RingType::get(e.getContext(), kSlots,
+                                      getSharedType(tile, tile.getDimSize(1))));
+  SyncOp::create(e);
+  e.setInsertionPointAfterValue(use.get());
+  use.set(WriteOp::create(e, use.get(), ring));
+}
+
+/// Stores that need the same staging tile share one.
+static void stageStores(KernelOp kernel, ScheduleAttr schedule) {
+  DenseMap<Type, Value> staging;
+  kernel.walk([&](StoreOp store) {
+    RankedTensorType tile = store.getValue().getType();
+    if (store.getStaging() || tile.getElementTypeBitWidth() != 16 ||
+        tile.getDimSize(1) == 1)
+      return;
+    Type type = getSharedType(tile, schedule.getStagingColumns());
+    if (!staging.contains(type))
+      staging[type] = allocate(kernel, store.getLoc(), type);
+    store.getStagingMutable().assign(staging[type]);
+  });
 }
 
 static LogicalResult placeShared(KernelOp kernel) {
   FailureOr<ScheduleAttr> schedule = requireSchedule(kernel);
   if (failed(schedule))
     return failure();
-  kernel.walk([&](LoadOp load) {
-    if (llvm::all_of(load->getUses(), [](OpOperand &use) {
-          return isa<DotOp>(use.getOwner()) && use.getOperandNumber() < 2;
-        }))
-      placeLoad(load, kernel, *schedule);
+  kernel.walk([&](LoadOp load) { placeLoad(load, kernel, *schedule); });
+  kernel.walk([&](DotOp dot) {
+    for (OpOperand &use : dot->getOpOperands())
+      if (isSharedOperand(use) && isa<TensorType>(use.get().getType()))
+        placeComputed(use, kernel);
   });
-  kernel.walk([&](StoreOp store) { stageStore(store, kernel, *schedule); });
+  stageStores(kernel, *schedule);
   return success();
 }
 

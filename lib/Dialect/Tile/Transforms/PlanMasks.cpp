@@ -18,10 +18,10 @@ using namespace mlir::flashmsa::tile;
 /// A plan may be computed ahead of the kernel, so what it needs must exist
 /// there. Constants can be copied out.
 static LogicalResult makeAvailableAhead(StreamOp stream, KernelOp kernel) {
-  SmallVector<OpOperand *> uses = {&stream.getRowsMutable(),
-                                   &stream.getColumnsMutable(),
-                                   &stream.getParentOp().getBatchesMutable(),
-                                   &stream.getParentOp().getHeadsMutable()};
+  SmallVector<OpOperand *> uses = {
+      &stream.getRowsMutable(), &stream.getColumnsMutable(),
+      &stream.getRepeatsMutable(), &stream.getParentOp().getBatchesMutable(),
+      &stream.getParentOp().getHeadsMutable()};
   visitUsedValuesDefinedAbove(stream.getMask(), stream.getMask(),
                               [&](OpOperand *use) { uses.push_back(use); });
   OpBuilder ahead(kernel);
@@ -47,7 +47,7 @@ static LogicalResult planMask(StreamOp stream) {
 
   TileEmitter e(kernel);
   Tiling tiling{.batches = e(grid.getBatches()),
-                .heads = e(grid.getHeads()),
+                .heads = e(grid.getHeads()) * e(stream.getRepeats()),
                 .rows = e(stream.getRows()),
                 .columns = e(stream.getColumns()),
                 .height = static_cast<int64_t>(stream.getHeight()),
@@ -58,18 +58,19 @@ static LogicalResult planMask(StreamOp stream) {
     plan = TilePlan::create(analysis.emplace(stream.getMask().front()), tiling);
 
   Exprs point = e.wrap(grid.getBody().getArguments());
-  e.define(stream.getVerdict(), 2, [&](ArrayRef<Expr> tiles) -> Exprs {
-    Verdict verdict = plan ? plan->emitVerdict(point[0], point[1], point[2],
-                                               {tiles[0], tiles[1]})
-                           : Verdict{e.i1(true), e.i1(true)};
-    Expr whole = tiles[1] < udiv(tiling.columns, tiling.width);
+  e.define(stream.getVerdict(), 3, [&](ArrayRef<Expr> x) -> Exprs {
+    Verdict verdict =
+        plan ? plan->emitVerdict(point[0], x[0], point[2], {x[1], x[2]})
+             : Verdict{e.i1(true), e.i1(true)};
+    Expr whole = x[2] < udiv(tiling.columns, tiling.width);
     return {verdict.some, verdict.all & whole};
   });
 
   if (plan && grid.getCost().empty() &&
       analysis->dependsOn(analysis->getResult(), Coordinate::Row))
     e.define(grid.getCost(), 4, [&](ArrayRef<Expr> x) -> Exprs {
-      return {plan->emitCost(x[0], x[1], {x[2], x[3]})};
+      return {
+          plan->emitCost(x[0], x[1] * e(stream.getRepeats()), {x[2], x[3]})};
     });
   return success();
 }

@@ -57,10 +57,11 @@ static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
       Type i1 = e.getI1Type();
       auto loop = StreamOp::create(
           e, i1, mapping.lookupOrDefault(stream.getRows()),
-          mapping.lookupOrDefault(stream.getColumns()), Value(e.i1(false)),
+          mapping.lookupOrDefault(stream.getColumns()),
+          mapping.lookupOrDefault(stream.getRepeats()), Value(e.i1(false)),
           stream.getHeight(), stream.getWidth());
       stream.getVerdict().cloneInto(&loop.getVerdict(), mapping);
-      e.define(loop.getBody(), {e.getIndexType(), i1, i1, i1},
+      e.define(loop.getBody(), {e.getIndexType(), e.getIndexType(), i1, i1, i1},
                [&](ArrayRef<Expr> x) -> Exprs {
                  SmallVector<Value> notes = toValues(x.drop_back());
                  mapping.map(stream.getBody().getArguments(), notes);

@@ -35,7 +35,9 @@ def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, Tile_Ranges]> {
   let summary = "Runs scalar code for each element";
   let description = [{
     The inputs are broadcast to the result's shape. Code that depends only on
-    a row or only on a column runs once for it.
+    a row or only on a column runs once for it. The only write allowed is a
+    `memref.atomic_rmw` whose result is unused, and updates of one place may be
+    combined.
   }];
   let arguments = (ins Variadic<Tile_Tensor>:$inputs);
   let results = (outs Tile_Tensor:$result);
@@ -77,10 +79,11 @@ class Tile_DotBase<string mnemonic, Type result, list<Trait> traits = []>
   let arguments = (ins AnyTypeOf<[Tile_Tensor, Tile_SharedType]>:$lhs,
                        AnyTypeOf<[Tile_Tensor, Tile_SharedType]>:$rhs,
                        Optional<Tile_TensorOf<[F32]>>:$accumulator,
-                       UnitAttr:$transposed);
+                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed);
   let results = (outs result:$result);
   let assemblyFormat = [{
-    $lhs `,` $rhs (`transposed` $transposed^)? (`plus` $accumulator^)? attr-dict
+    $lhs (`transposed` $lhs_transposed^)? `,`
+    $rhs (`transposed` $rhs_transposed^)? (`plus` $accumulator^)? attr-dict
     `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
@@ -88,7 +91,7 @@ class Tile_DotBase<string mnemonic, Type result, list<Trait> traits = []>
 
 def Tile_DotOp : Tile_DotBase<"dot", Tile_TensorOf<[F32]>,
                               [MemoryEffects<[MemRead]>]> {
-  let summary = "lhs · rhs + accumulator, where rhs may be transposed";
+  let summary = "lhs · rhs + accumulator, where either may be transposed";
 }
 
 def Tile_IssueOp : Tile_DotBase<"issue", Tile_FutureType> {

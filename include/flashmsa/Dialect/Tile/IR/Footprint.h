@@ -15,11 +15,21 @@ struct Footprint {
   SmallVector<int64_t> streamed;
   /// The columns of all f32 accumulators together.
   int64_t accumulated = 0;
+  /// How many products of the stream's own shape a step holds at once.
+  int64_t products = 1;
+  /// Whether a step passes a tile of that shape through shared memory.
+  bool transposes = false;
   /// Whether each step may run a user's scalar code for every element.
   bool runsScalarCode = false;
 };
 
-using ShapeChooser = Shape (*)(const Footprint &);
+struct ShapeChoice {
+  Shape shape;
+  /// False if the program should rather be split into several.
+  bool isEfficient = true;
+};
+
+using ShapeChooser = ShapeChoice (*)(const Footprint &);
 
 } // namespace mlir::flashmsa::tile
 

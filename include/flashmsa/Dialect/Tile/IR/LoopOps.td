@@ -54,34 +54,36 @@ def Tile_StreamOp : Tile_Op<"stream",
   let description = [{
     A matrix of `rows` by `columns` is cut into tiles of `height` by `width`.
     The op visits the row of tiles that belongs to the enclosing grid's point.
+    It does so for `repeats` heads in turn, from the grid's head × `repeats` on.
 
     `mask` takes (batch, head, row, column) and yields whether that element
     counts. It uses no value from inside the kernel. Columns past the end never
     count; rows past the end may. The body must leave its state unchanged for a
     tile in which nothing counts, so that such a tile may be skipped.
 
-    `verdict` takes the first and last of a range of tiles that lies within one
-    aligned group of 32. It yields two flags: some element may count, and every
-    element does. Without it, every tile is visited as partial.
+    `verdict` takes a head, and the first and last of a range of tiles that lies
+    within one aligned group of 32. It yields two flags: some element may count,
+    and every element does. Without it, every tile is visited as partial.
 
-    `body` takes the tile's number, whether it is partial, whether it is the
-    last to be visited, and the state.
+    `body` takes the head, the tile's number, whether it is partial, whether it
+    is the last to be visited, and the state.
   }];
-  let arguments = (ins Index:$rows, Index:$columns, Variadic<AnyType>:$inits,
+  let arguments = (ins Index:$rows, Index:$columns, Index:$repeats,
+                       Variadic<AnyType>:$inits,
                        ConfinedAttr<I64Attr, [IntPositive]>:$height,
                        ConfinedAttr<I64Attr, [IntPositive]>:$width);
   let results = (outs Variadic<AnyType>:$results);
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$verdict,
                         SizedRegion<1>:$body);
   let assemblyFormat = [{
-    `(` $rows `by` $height `,` $columns `by` $width `)`
+    `(` $rows `by` $height `,` $columns `by` $width `)` `repeats` $repeats
     (`state` `(` $inits^ `:` type($inits) `)` `->` type($results))?
     attr-dict-with-keyword (`mask` $mask^)? (`verdict` $verdict^)? `do` $body
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     /// The leading arguments of the body.
-    enum Argument : uint8_t { kTile, kPartial, kLast, kNumLeading };
+    enum Argument : uint8_t { kHead, kTile, kPartial, kLast, kNumLeading };
     Value get(Argument argument) { return getBody().getArgument(argument); }
     ValueRange getState() {
       return getBody().getArguments().drop_front(kNumLeading);

@@ -6,7 +6,8 @@ include "flashmsa/Dialect/Tile/IR/TileBase.td"
 // A tile of a buffer is written `%buffer[..., %row]`. The last index is its
 // first row. The buffer's one further axis gives the columns, from 0; a tile
 // of one column needs no such axis. Outside the buffer, loads give 0 and
-// stores do nothing.
+// stores do nothing. The exception is a tile of one row, which must be a whole
+// row of a contiguous buffer.
 
 def Tile_LoadOp : Tile_Op<"load"> {
   let summary = "Reads a tile of a buffer";
@@ -31,6 +32,23 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $value `,` $buffer `[` $indices `]`
     (`via` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
+    `:` type($value) `->` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AccumulateOp : Tile_Op<"accumulate"> {
+  let summary = "Adds a tile to a buffer that other blocks add to as well";
+  let description = [{
+    The indices select a contiguous run of as many elements as the tile has.
+    They are in the order of `getAccumulatedOffset`: blocks of 16 by 8, each in
+    the order of the threads that hold it, so that warps add whole cache lines.
+  }];
+  let arguments = (ins Tile_TensorOf<[F32]>:$value,
+                       Arg<MemRefOf<[F32]>, "", [MemRead, MemWrite]>:$buffer,
+                       Variadic<Index>:$indices);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $indices `]` attr-dict
     `:` type($value) `->` type($buffer)
   }];
   let hasVerifier = 1;
@@ -83,6 +101,27 @@ def Tile_ReadOp : Tile_Op<"read"> {
     $tile attr-dict `:` qualified(type($tile)) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write", [
+    TypesMatchWith<"the result is the ring's tile", "ring", "tile",
+                   "::llvm::cast<RingType>($_self).getTile()">]> {
+  let summary = "Copies a tile from registers to a ring's next slot";
+  let description = [{
+    Each warp writes its own rows, and sees the others' after a `tile.sync`. It
+    does not wait for the slot: with two slots, a sync for each write is enough.
+  }];
+  let arguments = (ins Tile_Tensor:$value, Tile_RingType:$ring);
+  let results = (outs Tile_SharedType:$tile);
+  let assemblyFormat = [{
+    $value `,` $ring attr-dict `:` type($value) `->` qualified(type($ring))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SyncOp : Tile_Op<"sync"> {
+  let summary = "Waits for all the warps that compute";
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_SendOp : Tile_Op<"send"> {

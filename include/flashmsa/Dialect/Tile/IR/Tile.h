@@ -40,8 +40,12 @@ Shape getShape(Type type);
 /// Null until a target has scheduled the kernel.
 LayoutAttr getLayout(Type type);
 
-/// Whether `use` is the right operand of a dot, which needs no layout.
-bool isRightOperand(OpOperand &use);
+/// Whether `use` is an operand that a dot reads from shared memory: its right
+/// one, or a transposed left one. Such a tile needs no layout.
+bool isSharedOperand(OpOperand &use);
+
+/// Where `tile.accumulate` keeps an element of a tile that has `columns`.
+Expr getAccumulatedOffset(Expr row, Expr column, int64_t columns);
 
 /// What a position or a tile's number may be.
 ConstantIntRanges getPositionRange();

@@ -65,6 +65,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
   let summary = "A target's choices for one kernel; none changes the result";
   let parameters = (ins
     AttrOrTypeParameter<"unsigned", "warps that compute">:$warps,
+    AttrOrTypeParameter<"unsigned", "registers of each thread in them">:$registers,
     AttrOrTypeParameter<"unsigned", "slots for each held tile">:$held_slots,
     AttrOrTypeParameter<"unsigned", "slots for each streamed tile">:$slots,
     AttrOrTypeParameter<"bool",
@@ -72,7 +73,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     AttrOrTypeParameter<"unsigned",
         "columns of the buffer that 16-bit stores go through">:$staging_columns,
     AttrOrTypeParameter<"bool",
-        "whether a step's last dot runs under the next step">:$overlap,
+        "whether dots run under other work">:$overlap,
     AttrOrTypeParameter<"bool",
         "whether groups of warps take turns to issue dots">:$turns,
     AttrOrTypeParameter<"unsigned",

@@ -23,8 +23,15 @@ public:
   Expr load(Value buffer, ArrayRef<Expr> indices, Shape shape);
   void store(Expr value, Value buffer, ArrayRef<Expr> indices);
 
-  Expr dotTransposed(Expr lhs, Expr rhs);
-  Expr dot(Expr lhs, Expr rhs, Expr accumulator);
+  /// An operand of a dot.
+  struct Factor {
+    Factor(Expr tile, bool isTransposed = false)
+        : tile(tile), isTransposed(isTransposed) {}
+
+    Expr tile;
+    bool isTransposed;
+  };
+  Expr dot(Factor lhs, Factor rhs, Expr accumulator = {});
   Expr reduce(Reduction kind, Expr source, int64_t columns = 1);
   Expr any(Expr rows);
   Expr map(ArrayRef<Expr> inputs, Shape shape,
@@ -42,6 +49,8 @@ public:
 private:
   LayoutAttr layout;
 };
+
+inline TileEmitter::Factor transposed(Expr tile) { return {tile, true}; }
 
 } // namespace mlir::flashmsa::tile
 

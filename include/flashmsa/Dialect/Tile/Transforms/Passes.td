@@ -38,9 +38,10 @@ def TileNarrowIntegers : Tile_Pass<"tile-narrow-integers"> {
 def TilePlaceShared : Tile_Pass<"tile-place-shared"> {
   let summary = "Moves the operands of dots through rings in shared memory";
   let description = [{
-    Each load for a dot becomes a push to its own ring, an acquire, and a
-    release after the last use. Stores of 16-bit tiles get a staging tile. The
-    kernel's schedule gives the sizes.
+    Each load becomes a push to its own ring, an acquire, and a release after
+    the last use. A computed tile that a dot reads from shared memory is written
+    there. Stores of 16-bit tiles get a staging tile. The kernel's schedule
+    gives the sizes.
   }];
 }
 
@@ -59,7 +60,8 @@ def TilePipeline : Tile_Pass<"tile-pipeline"> {
     Rotates the consumers' loop, so that one step's last dot is issued together
     with the next step's first, and runs under the arithmetic that follows it.
     If the schedule asks for turns, groups of warps issue their pairs of dots
-    one after another. Any other dot is issued and awaited at once.
+    one after another. Any other dot is issued where it stands, and awaited
+    where its result is first needed.
   }];
 }
 
@@ -75,8 +77,8 @@ def TileLowerGrids : Tile_Pass<"tile-lower-grids", "ModuleOp"> {
   let summary = "Deals each grid's points to persistent blocks, longest first";
   let description = [{
     Heads go in cohorts whose streamed data fits the cache. Within a cohort,
-    bands of tiles go in order of falling cost. A block's first two points are
-    fixed, and it draws the rest from a counter.
+    bands of tiles go in order of falling cost. A block's first point is fixed,
+    and it draws the rest from a counter.
   }];
 }
 

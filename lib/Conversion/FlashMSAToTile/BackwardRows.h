@@ -1,0 +1,50 @@
+//===- BackwardRows.h - Loops before and after the backward -----*- C++ -*-===//
+
+#ifndef FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BACKWARDROWS_H
+#define FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BACKWARDROWS_H
+
+#include "Problem.h"
+
+namespace mlir::flashmsa {
+
+/// Two numbers for each query, in contiguous f32 buffers of [batch, heads,
+/// padded length].
+struct RowStatistics {
+  /// Minus the log-sum-exp, but −∞ for an empty row and for padding. A weight
+  /// is then exp(score + offset).
+  Value offsets;
+  /// dO·O less the gradient of the log-sum-exp. A score's gradient is its
+  /// weight times (dO·V − this).
+  Value baselines;
+};
+
+/// Pads the length to a multiple of `padding`, itself a multiple of 8.
+RowStatistics emitRowStatistics(AttentionBackwardOp op, const Problem &problem,
+                                int64_t padding);
+
+/// The gradient of the queries, while blocks are adding to it.
+class QuerySums {
+public:
+  /// Emits zeros for tiles of `shape`, whose rows are queries, or whose columns
+  /// are if `isTransposed`.
+  QuerySums(const Problem &problem, tile::Shape shape, bool isTransposed);
+
+  bool isTransposed() const { return transposed; }
+  void add(Expr tile, Expr batch, Expr head, Expr firstQuery);
+  /// Writes the sums, times the scale, to `gradient`.
+  void finish(Value gradient);
+
+private:
+  const Problem &p;
+  tile::Shape shape;
+  bool transposed;
+  int64_t queriesInTile;
+  Value sums;
+};
+
+/// `buffer`, or a copy of it with the problem's element type.
+Value convertElements(const Problem &problem, Value buffer);
+
+} // namespace mlir::flashmsa
+
+#endif // FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_BACKWARDROWS_H

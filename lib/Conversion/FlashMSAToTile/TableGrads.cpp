@@ -1,0 +1,71 @@
+//===- TableGrads.cpp - Gradients of what a score region reads ------------===//
+
+#include "TableGrads.h"
+
+#include "Buffers.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::flashmsa;
+using Kind = arith::AtomicRMWKind;
+
+constexpr double kSteps = 0x1p29;
+
+static void clear(Emitter &e, Value buffer) {
+  forEachElement(e, buffer, [&](ArrayRef<Expr> at) {
+    memref::StoreOp::create(e, e.constant(getElementTypeOrSelf(buffer), 0),
+                            buffer, toValues(at));
+  });
+}
+
+TableGrad::TableGrad(Emitter &e, Value gradient, bool isExact)
+    : e(e), gradient(gradient) {
+  if (!isExact) {
+    clear(e, gradient);
+    return;
+  }
+  largest = e.allocate({}, {}, e.getI32Type());
+  multiples = e.allocate(getSizes(e, gradient), {}, e.getI64Type());
+  clear(e, largest);
+  clear(e, multiples);
+}
+
+/// The bits of magnitudes are in their order, with NaN last.
+void TableGrad::measure(Expr term) {
+  if (largest)
+    memref::AtomicRMWOp::create(
+        e, Kind::maxs, e.make<arith::BitcastOp>(e.getI32Type(), abs(term)),
+        largest, ValueRange());
+}
+
+/// Never 0. If a term is not finite, nor is this, and then nor is any sum.
+Expr TableGrad::loadQuantum() {
+  Expr bits = e.make<memref::LoadOp>(largest, ValueRange());
+  return fma(e.make<arith::BitcastOp>(e.getF32Type(), bits), 1 / kSteps,
+             0x1p-120);
+}
+
+void TableGrad::add(ArrayRef<Expr> indices, Expr term) {
+  if (!multiples) {
+    memref::AtomicRMWOp::create(e, Kind::addf, term, gradient,
+                                toValues(indices));
+    return;
+  }
+  Expr steps = clamp(term * (1 / loadQuantum()), -2 * kSteps, 2 * kSteps);
+  Expr count = e.make<math::RoundEvenOp>(steps).to(e.getI32Type());
+  memref::AtomicRMWOp::create(e, Kind::addi, count.to(e.getI64Type()),
+                              multiples, toValues(indices));
+}
+
+void TableGrad::finish() {
+  if (!multiples)
+    return;
+  forEachElement(e, gradient, [&](ArrayRef<Expr> at) {
+    Expr count = e.make<memref::LoadOp>(multiples, toValues(at));
+    memref::StoreOp::create(e, count.to(e.getF32Type()) * loadQuantum(),
+                            gradient, toValues(at));
+  });
+}
