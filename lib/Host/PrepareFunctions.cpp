@@ -2,11 +2,12 @@
 
 #include "EntryPoints.h"
 #include "flashmsa/Host/Passes.h"
-#include "flashmsa/Support/Expr.h"
+#include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::flashmsa {
@@ -20,6 +21,25 @@ static void expandClamp(math::ClampFOp op) {
   Expr x = e(op.getValue()), low = e(op.getMin()), high = e(op.getMax());
   op.replaceAllUsesWith(Value(select(x < low, low, select(x > high, high, x))));
   op.erase();
+}
+
+/// Copies each new tensor that `loop` carries on over the old one. Iterations
+/// share their temporaries, so the next could not read it where it was made.
+static void carryInPlace(scf::ForOp loop) {
+  Operation *yield = loop.getBody()->getTerminator();
+  Emitter e(yield);
+  for (auto [next, old] :
+       llvm::zip(yield->getOpOperands(), loop.getRegionIterArgs())) {
+    auto type = dyn_cast<RankedTensorType>(old.getType());
+    if (!type || next.get() == old)
+      continue;
+    for (int64_t axis : llvm::seq(type.getRank()))
+      require(eq(e.dim(next.get(), axis), e.dim(old, axis)),
+              "scf.for: a tensor that the loop carries changes its shape");
+    next.set(
+        bufferization::MaterializeInDestinationOp::create(e, next.get(), old)
+            .getResult());
+  }
 }
 
 static LogicalResult prepare(func::FuncOp function) {
@@ -40,6 +60,13 @@ static LogicalResult prepare(func::FuncOp function) {
           rewriter.getBoolAttr(false));
 
   function.walk(expandClamp);
+  SetVector<scf::ForOp> loops;
+  function.walk([&](Operation *op) {
+    if (op->getName().getDialectNamespace() == "flashmsa")
+      while (auto loop = op->getParentOfType<scf::ForOp>())
+        loops.insert(cast<scf::ForOp>(op = loop));
+  });
+  llvm::for_each(loops, carryInPlace);
   function.walk([&](linalg::SoftmaxOp softmax) {
     rewriter.setInsertionPoint(softmax);
     FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);

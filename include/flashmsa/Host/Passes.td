@@ -11,11 +11,13 @@ def PrepareFunctionsPass
     the type of an argument or result, or a call that was not inlined. Marks
     tensor arguments read-only, because they are the caller's, and decomposes
     the `linalg` ops that stand for several loop nests, such as `softmax`.
-    Writes `math.clampf` as selections.
+    Writes `math.clampf` as selections, and makes a loop around attention carry
+    its tensors in place.
   }];
   let dependentDialects = [
     "::mlir::bufferization::BufferizationDialect",
-    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+    "::mlir::cf::ControlFlowDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
   ];
 }
 
