@@ -127,12 +127,18 @@ static void hoistUniform(iterator_range<Block::iterator> ops,
       op.moveBefore(attention);
 }
 
-/// The value of `offset` for the sequence `b`; 0 if there is none.
+/// The value of `offset` for the sequence `b`; 0 if there is none. The bound
+/// tells the analysis that sums of positions cannot wrap.
 static Expr getOffset(Value offset, Expr b) {
+  constexpr int64_t kBound = int64_t{1} << 48;
   Emitter &e = b.getEmitter();
-  if (!offset || offset.getType().isIndex())
-    return offset ? e(offset) : e.index(0);
-  return e.make<tensor::ExtractOp>(offset, Value(b)).to(e.getIndexType());
+  if (!offset)
+    return e.index(0);
+  Expr value =
+      offset.getType().isIndex()
+          ? e(offset)
+          : e.make<tensor::ExtractOp>(offset, Value(b)).to(e.getIndexType());
+  return clamp(value, -kBound, kBound);
 }
 
 /// Makes the regions add the offsets themselves.
