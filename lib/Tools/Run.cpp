@@ -124,7 +124,11 @@ static Expected<func::FuncOp> findFunction(ModuleOp module, StringRef name) {
     return createStringError("--function must name one of: " +
                              llvm::join(names, ", "));
 
+  // The others need not compile for this target.
   func::FuncOp function = matches.front();
+  for (auto other : module.getOps<func::FuncOp>())
+    if (other != function)
+      other.setPrivate();
   for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
                                             function.getResultTypes()))
     if (!getBufferElementType(type))
