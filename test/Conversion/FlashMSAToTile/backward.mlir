@@ -1,0 +1,42 @@
+// RUN: msa-opt %s --split-input-file --flashmsa-tile --canonicalize --verify-diagnostics | FileCheck %s
+
+!t = tensor<?x?x?x64xf16>
+!lse = tensor<?x?x?xf32>
+
+// One kernel holds keys, sees the mask transposed, and adds to dQ.
+// CHECK-LABEL: func @fused
+// CHECK:       gpu.memset %[[SUMS:[^,]*]],
+// CHECK:       tile.kernel
+// CHECK:         ^bb0(%{{.*}}: index, %{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index):
+// CHECK-NEXT:      arith.cmpi sle, %[[ROW]], %[[COLUMN]]
+// CHECK-COUNT-5:   tile.dot
+// CHECK:           tile.accumulate %{{.*}}, %[[SUMS]]
+// CHECK-NOT:   tile.kernel
+// CHECK:       memref.load %[[SUMS]]
+func.func @fused(%x: !t, %lse: !lse) -> (!t, !t, !t) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x mask(%b, %h, %i, %j) {
+    %keep = arith.cmpi sle, %j, %i : index
+    flashmsa.yield %keep : i1
+  } : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
+  return %dq, %dk, %dv : !t, !t, !t
+}
+
+// -----
+
+!t = tensor<?x?x?x64xf16>
+!lse = tensor<?x?x?xf32>
+
+// In a fixed order, dQ has its own kernel and nothing is added in memory.
+// CHECK-LABEL: func @deterministic
+// CHECK:         tile.kernel
+// CHECK-COUNT-3: tile.dot
+// CHECK-NOT:     tile.{{dot|accumulate}}
+// CHECK:         tile.kernel
+// CHECK-COUNT-4: tile.dot
+// CHECK-NOT:     tile.{{dot|accumulate}}
+// CHECK:         return
+func.func @deterministic(%x: !t, %lse: !lse) -> (!t, !t, !t) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x deterministic
+      : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
+  return %dq, %dk, %dv : !t, !t, !t
+}

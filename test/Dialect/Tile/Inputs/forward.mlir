@@ -1,0 +1,9 @@
+!t = tensor<?x?x?x128xbf16>
+
+func.func @forward(%q: !t, %k: !t, %v: !t) -> !t {
+  %out, %lse = flashmsa.attention %q, %k, %v mask(%b, %h, %i, %j) {
+    %keep = arith.cmpi sle, %j, %i : index
+    flashmsa.yield %keep : i1
+  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  return %out : !t
+}

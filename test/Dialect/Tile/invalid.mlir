@@ -1,0 +1,82 @@
+// RUN: msa-opt %s --split-input-file --verify-diagnostics
+
+// expected-error@+1 {{rows and columns use the same bits of the thread}}
+#layout = #tile.layout<rows = [8:2], columns = [4:1]>
+
+// -----
+
+#a = #tile.layout<rows = [8:4, 2], columns = [2, 4:1]>
+#b = #tile.layout<rows = [2, 4:1], columns = [8:4, 2]>
+
+func.func @mismatched_layouts(%x: f32) {
+  tile.kernel {
+    %row = tile.broadcast %x : f32 -> tensor<16x1xf32, #a>
+    // expected-error@+1 {{joins tiles of different layouts}}
+    %tile = tile.broadcast %row : tensor<16x1xf32, #a> -> tensor<16x16xf32, #b>
+  }
+  return
+}
+
+// -----
+
+#a = #tile.layout<rows = [8:4, 2], columns = [2, 4:1]>
+
+func.func @part_of_a_period(%x: f32) {
+  tile.kernel {
+    // expected-error@+1 {{not a whole number of its layout's periods}}
+    %tile = tile.broadcast %x : f32 -> tensor<16x12xf32, #a>
+  }
+  return
+}
+
+// -----
+
+func.func @dot_shapes(%a: tensor<64x32xf16>, %b: tensor<128x32xf16>) {
+  // expected-error@+1 {{cannot multiply 64x32 by 128x32 into 64x128}}
+  %c = tile.dot %a, %b : (tensor<64x32xf16>, tensor<128x32xf16>) -> tensor<64x128xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_shape(%a: tensor<64x32xf32>) {
+  // expected-error@+1 {{must keep the rows and divide the columns}}
+  %b = tile.reduce sum %a : tensor<64x32xf32> -> tensor<64x24xf32>
+  return
+}
+
+// -----
+
+func.func @load_indices(%m: memref<?x?x64xf16>, %i: index) {
+  // expected-error@+1 {{needs an index for each axis but the columns}}
+  %a = tile.load %m[%i] : memref<?x?x64xf16> -> tensor<64x64xf16>
+  return
+}
+
+// -----
+
+func.func @part_of_a_row(%m: memref<?x128xf32>, %i: index) {
+  // expected-error@+1 {{needs a whole row of a contiguous buffer}}
+  %a = tile.load %m[%i] : memref<?x128xf32> -> tensor<1x64xf32>
+  return
+}
+
+// -----
+
+func.func @verdict_signature(%n: index) {
+  tile.kernel {
+    tile.grid(%n, %n, %n) sharers %n bytes %n do {
+    ^bb0(%b: index, %h: index, %t: index):
+      // expected-error@+1 {{needs its verdict to yield ('i1', 'i1')}}
+      tile.stream(%n by 64, %n by 64) repeats %n verdict {
+      ^bb0(%head: index, %first: index, %last: index):
+        tile.yield
+      } do {
+      ^bb0(%head: index, %tile: index, %partial: i1, %last: i1):
+        tile.yield
+      }
+      tile.yield
+    }
+  }
+  return
+}
