@@ -57,49 +57,68 @@ static ParseResult parseScale(OpAsmParser &parser,
   });
 }
 
-/// The offsets, in the order in which they are written.
-static constexpr std::array kWrittenOffsets = {kQueryOffset, kKeyOffset,
-                                               kHeadOffset};
-
-/// Parses `q_offset(%x)` or `q_offset(%x : type)`, and the others likewise.
-static ParseResult parseOffsets(OpAsmParser &parser,
+/// Parses clauses in any order, each `keyword(%x : type)`. The type of an index
+/// may be left out.
+static ParseResult parseClauses(OpAsmParser &parser,
                                 SmallVectorImpl<Value> &values,
                                 IntegerAttr &kindsAttr) {
-  std::array<SmallVector<Value>, kWrittenOffsets.size()> offsets;
-  int32_t kinds = 0;
-  for (Offset kind : kWrittenOffsets) {
-    auto parseBody = [&] {
-      Operand operand;
-      Type type = parser.getBuilder().getIndexType();
-      kinds |= 1 << kind;
-      return failure(
-          parser.parseOperand(operand) ||
-          (succeeded(parser.parseOptionalColon()) && parser.parseType(type)) ||
-          parser.resolveOperand(operand, type, offsets[kind]));
-    };
-    if (parseClause(parser, kOffsetKeywords[kind], parseBody))
+  auto startsHere = [&](Clause clause) {
+    return succeeded(parser.parseOptionalKeyword(getKeyword(clause)));
+  };
+  uint32_t kinds = 0;
+  while (true) {
+    SMLoc loc = parser.getCurrentLocation();
+    const Clause *clause = llvm::find_if(kClauses, startsHere);
+    if (clause == kClauses.end())
+      break;
+    uint32_t bit = 1U << *clause;
+    if (kinds & bit)
+      return parser.emitError(loc) << "has " << getKeyword(*clause) << " twice";
+    Operand operand;
+    Type type = parser.getBuilder().getIndexType();
+    SmallVector<Value, 1> value;
+    if (parser.parseLParen() || parser.parseOperand(operand) ||
+        (succeeded(parser.parseOptionalColon()) && parser.parseType(type)) ||
+        parser.parseRParen() || parser.resolveOperand(operand, type, value))
       return failure();
+    values.insert(values.begin() + llvm::popcount(kinds & (bit - 1)), value[0]);
+    kinds |= bit;
   }
-  for (ArrayRef<Value> offset : offsets)
-    llvm::append_range(values, offset);
   if (kinds != 0)
-    kindsAttr = parser.getBuilder().getI32IntegerAttr(kinds);
+    kindsAttr =
+        parser.getBuilder().getI32IntegerAttr(static_cast<int32_t>(kinds));
   return success();
 }
 
-static void printScaleAndOffsets(OpAsmPrinter &printer,
+static void printScaleAndClauses(OpAsmPrinter &printer,
                                  AttentionOpInterface op) {
   if (op.getScale())
     printer << " scale(" << op.getScale() << ')';
-  for (Offset kind : kWrittenOffsets) {
-    Value offset = op.getOffsets()[kind];
-    if (!offset)
+  // The head's offset is written after the other two.
+  std::array order = kClauses;
+  std::rotate(order.begin(), &order[kQueryOffset], &order[kKeyOffset + 1]);
+  for (Clause clause : order) {
+    Value value = op.getClause(clause);
+    if (!value)
       continue;
-    printer << ' ' << kOffsetKeywords[kind] << '(' << offset;
-    if (!offset.getType().isIndex())
-      printer << " : " << offset.getType();
+    printer << ' ' << getKeyword(clause) << '(' << value;
+    if (!value.getType().isIndex())
+      printer << " : " << value.getType();
     printer << ')';
   }
+}
+
+/// Removes `clause` from `op`, whose clauses lie at the end of `operands`.
+template <typename Op>
+static void eraseClauseFrom(Op op, MutableOperandRange operands,
+                            Clause clause) {
+  if (!op.getClause(clause))
+    return;
+  uint32_t kinds = op.getOffsetKinds();
+  operands.erase(operands.size() - llvm::popcount(kinds >> clause));
+  op.setOffsetKinds(kinds & ~(1U << clause));
+  if (op.getOffsetKinds() == 0)
+    op.removeOffsetKindsAttr();
 }
 
 //===----------------------------------------------------------------------===//
@@ -120,7 +139,7 @@ struct RegionSignature {
 
 } // namespace
 
-static std::array<RegionSignature, 2> getSignatures(MLIRContext *context,
+static std::array<RegionSignature, 3> getSignatures(MLIRContext *context,
                                                     ValueRange wrt) {
   Builder b(context);
   Type index = b.getIndexType(), f32 = b.getF32Type();
@@ -136,7 +155,9 @@ static std::array<RegionSignature, 2> getSignatures(MLIRContext *context,
       f32,
       wrt.size()};
   llvm::append_range(score.arguments, wrt.getTypes());
-  return {mask, score};
+  RegionSignature weight{"weight", "weight(%b, %h, %i, %j)", mask.arguments,
+                         f32};
+  return {mask, score, weight};
 }
 
 static auto getSignatures(AttentionOpInterface op) {
@@ -175,12 +196,19 @@ static ParseResult bindWrt(OpAsmParser &parser, Region &score, ValueRange wrt) {
 
 static ParseResult parseRegions(OpAsmParser &parser, OperationState &state,
                                 ValueRange wrt) {
-  auto [maskSignature, scoreSignature] =
+  auto [maskSignature, scoreSignature, weightSignature] =
       getSignatures(parser.getContext(), wrt);
   Region &mask = *state.addRegion(), &score = *state.addRegion();
+  auto weight = std::make_unique<Region>();
   if (parseRegion(parser, mask, maskSignature) ||
-      parseRegion(parser, score, scoreSignature))
+      parseRegion(parser, score, scoreSignature) ||
+      parseRegion(parser, *weight, weightSignature))
     return failure();
+  if (!weight->empty())
+    state.addRegion(std::move(weight));
+  if (succeeded(parser.parseOptionalKeyword("score")))
+    return parser.emitError(parser.getCurrentLocation(),
+                            "write one score region, before the weight region");
   if (succeeded(parser.parseOptionalKeyword("mask")))
     return parser.emitError(parser.getCurrentLocation(),
                             "write one mask region, before the score region");
@@ -203,9 +231,9 @@ static void printRegions(OpAsmPrinter &printer, AttentionOpInterface op) {
 
 static void nameArguments(Region &region, OpAsmSetValueNameFn setName) {
   static constexpr std::array kNames = {"s", "b", "h", "i", "j"};
-  bool isMask = region.getRegionNumber() == 0;
+  size_t first = region.getRegionNumber() == 1 ? 0 : 1;
   for (auto [n, argument] : llvm::enumerate(region.getArguments()))
-    setName(argument, n + isMask < kNames.size() ? kNames[n + isMask] : "wrt");
+    setName(argument, n + first < kNames.size() ? kNames[n + first] : "wrt");
 }
 
 /// Whether `op` itself, leaving aside the ops in its regions, may write.
@@ -215,7 +243,9 @@ static bool mayWrite(Operation *op) {
   return !op->hasTrait<OpTrait::HasRecursiveMemoryEffects>();
 }
 
-static LogicalResult verifyMaskAndScore(AttentionOpInterface attention) {
+static LogicalResult verifyPairRegions(AttentionOpInterface attention) {
+  if (attention->getNumRegions() > 3)
+    return attention.emitOpError("has more than one weight region");
   for (auto [region, signature] :
        llvm::zip(attention->getRegions(), getSignatures(attention))) {
     if (region.empty())
@@ -255,21 +285,21 @@ static LogicalResult verifyMaskAndScore(AttentionOpInterface attention) {
 
 ParseResult AttentionOp::parse(OpAsmParser &parser, OperationState &state) {
   SmallVector<Operand> data;
-  SmallVector<Value> scale, offsets;
+  SmallVector<Value> scale, clauses;
   if (parser.parseOperandList(data, 3) || parseScale(parser, scale) ||
-      parseOffsets(parser, offsets,
+      parseClauses(parser, clauses,
                    state.getOrAddProperties<Properties>().offset_kinds) ||
       parseRegions(parser, state, {}) || parseTypes(parser, state, data))
     return failure();
   state.addOperands(scale);
-  state.addOperands(offsets);
+  state.addOperands(clauses);
   return success();
 }
 
 void AttentionOp::print(OpAsmPrinter &printer) {
   ValueRange data = getOperands().take_front(3);
   printer << ' ' << data;
-  printScaleAndOffsets(printer, *this);
+  printScaleAndClauses(printer, *this);
   printRegions(printer, *this);
   printTypes(printer, *this, data);
 }
@@ -285,18 +315,16 @@ void AttentionOp::getAsmBlockArgumentNames(Region &region,
 }
 
 TypedValue<FloatType> AttentionOp::getScale() {
-  if (std::ssize(getScaleAndOffsets()) <= llvm::popcount(getOffsetKinds()))
+  if (std::ssize(getScaleAndClauses()) <= llvm::popcount(getOffsetKinds()))
     return nullptr;
-  return dyn_cast<TypedValue<FloatType>>(getScaleAndOffsets().front());
+  return dyn_cast<TypedValue<FloatType>>(getScaleAndClauses().front());
 }
 
-void AttentionOp::eraseOffsets() {
-  unsigned count = llvm::popcount(getOffsetKinds());
-  (*this)->eraseOperands(getNumOperands() - count, count);
-  removeOffsetKindsAttr();
+void AttentionOp::eraseClause(Clause clause) {
+  eraseClauseFrom(*this, getScaleAndClausesMutable(), clause);
 }
 
-LogicalResult AttentionOp::verifyRegions() { return verifyMaskAndScore(*this); }
+LogicalResult AttentionOp::verifyRegions() { return verifyPairRegions(*this); }
 
 //===----------------------------------------------------------------------===//
 // AttentionBackwardOp
@@ -320,25 +348,27 @@ static ParseResult parseTypedClause(OpAsmParser &parser, StringRef keyword,
 ParseResult AttentionBackwardOp::parse(OpAsmParser &parser,
                                        OperationState &state) {
   SmallVector<Operand> data;
-  SmallVector<Value> lseGrad, scale, offsets, wrt;
+  SmallVector<Value> lseGrad, scale, clauses, wrt;
   auto &properties = state.getOrAddProperties<Properties>();
   if (parser.parseOperandList(data, 6) ||
       parseTypedClause(parser, "dlse", lseGrad, 1) ||
       parseScale(parser, scale) ||
-      parseOffsets(parser, offsets, properties.offset_kinds) ||
+      parseClauses(parser, clauses, properties.offset_kinds) ||
       parseTypedClause(parser, "wrt", wrt))
     return failure();
   if (succeeded(parser.parseOptionalKeyword("deterministic")))
     properties.deterministic = parser.getBuilder().getUnitAttr();
+  bool hasSinks =
+      properties.offset_kinds && properties.offset_kinds.getValue()[kSinks];
   if (parseRegions(parser, state, wrt) ||
-      parseTypes(parser, state, data, 3 + wrt.size(),
+      parseTypes(parser, state, data, 3 + wrt.size() + hasSinks,
                  "a result type for the gradient of the query, the key, the "
-                 "value and each 'wrt' operand"))
+                 "value and each 'wrt' operand, then of any sinks"))
     return failure();
 
   properties.operandSegmentSizes.fill(1);
   size_t segment = data.size();
-  for (ValueRange values : {lseGrad, scale, wrt, offsets}) {
+  for (ValueRange values : {lseGrad, scale, wrt, clauses}) {
     state.addOperands(values);
     properties.operandSegmentSizes[segment++] =
         static_cast<int32_t>(values.size());
@@ -351,7 +381,7 @@ void AttentionBackwardOp::print(OpAsmPrinter &printer) {
   printer << ' ' << data;
   if (Value lseGrad = getLseGrad())
     printer << " dlse(" << lseGrad << " : " << lseGrad.getType() << ')';
-  printScaleAndOffsets(printer, *this);
+  printScaleAndClauses(printer, *this);
   if (!getWrt().empty())
     printer << " wrt(" << getWrt() << " : " << getWrt().getTypes() << ')';
   if (getDeterministic())
@@ -366,6 +396,8 @@ void AttentionBackwardOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   setName(getValueGrad(), "dv");
   for (Value gradient : getWrtGrads())
     setName(gradient, "dwrt");
+  if (Value gradient = getSinksGrad())
+    setName(gradient, "dsinks");
 }
 
 void AttentionBackwardOp::getAsmBlockArgumentNames(
@@ -373,13 +405,21 @@ void AttentionBackwardOp::getAsmBlockArgumentNames(
   nameArguments(region, setName);
 }
 
-void AttentionBackwardOp::eraseOffsets() {
-  getGivenOffsetsMutable().clear();
-  removeOffsetKindsAttr();
+void AttentionBackwardOp::eraseClause(Clause clause) {
+  eraseClauseFrom(*this, getClausesMutable(), clause);
+}
+
+ResultRange AttentionBackwardOp::getWrtGrads() {
+  return getFurtherGrads().take_front(getWrt().size());
+}
+
+Value AttentionBackwardOp::getSinksGrad() {
+  return getFurtherGrads().size() > getWrt().size() ? getFurtherGrads().back()
+                                                    : Value();
 }
 
 LogicalResult AttentionBackwardOp::verifyRegions() {
-  return verifyMaskAndScore(*this);
+  return verifyPairRegions(*this);
 }
 
 //===----------------------------------------------------------------------===//

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Clauses.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -30,15 +31,22 @@ StringRef flashmsa::getAxisName(Axis axis) {
   return kNames[axis];
 }
 
-static LogicalResult verifyData(Operation *op, const Named &data) {
+static bool isFP8(const Named &data) {
+  return isa<Float8E4M3FNType>(data.type.getElementType());
+}
+
+static LogicalResult verifyData(Operation *op, const Named &data,
+                                bool mayBeFP8 = false) {
   if (data.type.getRank() != 4)
     return op->emitOpError()
            << data.name << " has rank " << data.type.getRank()
            << "; give it the shape [batch, heads, length, dim]";
-  if (!isa<Float16Type, BFloat16Type, Float32Type>(data.type.getElementType()))
+  if (!isa<Float16Type, BFloat16Type, Float32Type>(
+          data.type.getElementType()) &&
+      !(mayBeFP8 && isFP8(data)))
     return op->emitOpError()
            << data.name << " has element type " << data.type.getElementType()
-           << "; use f16, bf16 or f32";
+           << "; use f16, bf16 or f32" << (mayBeFP8 ? ", or f8E4M3FN" : "");
   return success();
 }
 
@@ -84,22 +92,29 @@ static LogicalResult verifyForward(AttentionOpInterface op) {
       lse("the log-sum-exp", op.getLse());
 
   // (1), (7), (8): ranks and element types.
-  for (const Named &data : {q, k, v, out})
-    if (failed(verifyData(op, data)))
+  for (const Named &data : {q, k, v})
+    if (failed(verifyData(op, data, /*mayBeFP8=*/true)))
       return failure();
-  if (failed(verifyLse(op, lse)))
-    return failure();
-  if (failed(verifySameElement(op, k, q)) ||
-      failed(verifySameElement(op, v, q)))
+  if (failed(verifyData(op, out)) || failed(verifyLse(op, lse)))
     return failure();
   Type element = q.type.getElementType();
-  if (Type type = out.type.getElementType(); type != element && !type.isF32())
+  bool hasNarrowKeys = isFP8(k) && !element.isF32();
+  if ((!hasNarrowKeys && failed(verifySameElement(op, k, q))) ||
+      failed(verifySameElement(op, v, hasNarrowKeys ? k : q)))
+    return failure();
+  if (Type type = out.type.getElementType();
+      !hasNarrowKeys && type != element && !type.isF32())
     return op.emitOpError()
            << "the output has element type " << type << "; use " << element
            << ", as the query does, or f32";
 
   // (2), (3), (5), (7), (8): sizes that must agree.
-  if (failed(verifySameSize(op, kBatch, {q, k, v, out, lse})) ||
+  constexpr uint32_t kLayouts =
+      1 << kQueryStarts | 1 << kKeyStarts | 1 << kPageTable;
+  bool isDense = !(op.getOffsetKinds() & kLayouts);
+  if ((isDense && failed(verifySameSize(op, kBatch, {q, k, v, out, lse}))) ||
+      failed(verifySameSize(op, kBatch, {k, v})) ||
+      failed(verifySameSize(op, kBatch, {q, out, lse})) ||
       failed(verifySameSize(op, kHeads, {k, v})) ||
       failed(verifySameSize(op, kLength, {k, v})) ||
       failed(verifySameSize(op, kDim, {q, k})) ||
@@ -135,37 +150,30 @@ static LogicalResult verifyForward(AttentionOpInterface op) {
   return success();
 }
 
-// (11)
-static LogicalResult verifyOffsets(AttentionOpInterface op, size_t given) {
-  if (given != static_cast<size_t>(llvm::popcount(op.getOffsetKinds())))
-    return op.emitOpError("needs one operand for each of its offsets, and at "
-                          "most an f32 scale beside them");
-  for (auto [kind, offset] : llvm::enumerate(op.getOffsets())) {
-    if (!offset || offset.getType().isIndex())
-      continue;
-    auto type = dyn_cast<RankedTensorType>(offset.getType());
-    Type element = getElementTypeOrSelf(offset);
-    if (kind == kHeadOffset || !type || type.getRank() != 1 ||
-        !(element.isIndex() || element.isSignlessInteger(32) ||
-          element.isSignlessInteger(64)))
-      return op.emitOpError()
-             << kOffsetKeywords[kind] << " has type " << offset.getType()
-             << "; make it an index"
-             << (kind == kHeadOffset ? ""
-                                     : ", or [batch] of index, i32 or i64");
-    if (failed(verifySameSize(
-            op, kBatch,
-            {{"the query", op.getQuery()}, {kOffsetKeywords[kind], offset}})))
-      return failure();
+LogicalResult AttentionOp::verify() {
+  bool hasScale = getScale() && getScale().getType().isF32();
+  if (failed(verifyForward(*this)) ||
+      failed(verifyClauses(*this, getScaleAndClauses().size() - hasScale)))
+    return failure();
+  if (Attribute queries = (*this)->getDiscardableAttr(kQueriesAttrName)) {
+    auto name = dyn_cast<StringAttr>(queries);
+    if (!name || (name != "short" && name != "long"))
+      return emitOpError() << "has " << kQueriesAttrName << " = " << queries
+                           << R"(; write "short" or "long")";
   }
   return success();
 }
 
-LogicalResult AttentionOp::verify() {
-  bool hasScale = getScale() && getScale().getType().isF32();
-  return failure(
-      failed(verifyForward(*this)) ||
-      failed(verifyOffsets(*this, getScaleAndOffsets().size() - hasScale)));
+// (17)
+LogicalResult flashmsa::verifyHasBackward(AttentionOpInterface op) {
+  for (Clause clause : {kPageTable, kQueryScale, kKeyScale, kValueScale})
+    if (op.getClause(clause))
+      return op.emitOpError() << "has " << getKeyword(clause)
+                              << ", and attention with it has no backward pass";
+  if (isFP8({"the key", op.getKey()}))
+    return op.emitOpError(
+        "has keys of f8E4M3FN, and attention with them has no backward pass");
+  return success();
 }
 
 /// Checks that `gradient` has the shape of `value`, and `element`s.
@@ -183,7 +191,8 @@ static LogicalResult verifyGradient(Operation *op, const Twine &name,
 
 LogicalResult AttentionBackwardOp::verify() {
   if (failed(verifyForward(*this)) ||
-      failed(verifyOffsets(*this, getGivenOffsets().size())))
+      failed(verifyClauses(*this, getClauses().size())) ||
+      failed(verifyHasBackward(*this)))
     return failure();
 
   // (12), (13), (14)
@@ -202,10 +211,15 @@ LogicalResult AttentionBackwardOp::verify() {
   // (15), (16)
   if (!getWrt().empty() && getScore().empty())
     return emitOpError("has 'wrt' operands but no score region to use them");
-  if (getWrt().size() != getWrtGrads().size())
-    return emitOpError() << "has " << getWrt().size() << " 'wrt' operands and "
-                         << getWrtGrads().size()
+  Value sinks = getClause(kSinks);
+  if (getWrt().size() + (sinks ? 1 : 0) != getFurtherGrads().size())
+    return emitOpError() << "has " << getWrt().size() << " 'wrt' operands"
+                         << (sinks ? ", sinks" : "") << " and "
+                         << getFurtherGrads().size()
                          << " results for them; give each one gradient";
+  if (sinks && failed(verifyGradient(*this, "sinks", sinks, getSinksGrad(),
+                                     Float32Type::get(getContext()))))
+    return failure();
   for (auto [n, value, gradient] : llvm::enumerate(getWrt(), getWrtGrads())) {
     if (!isa<FloatType, RankedTensorType, MemRefType>(value.getType()) ||
         !isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(

@@ -41,6 +41,13 @@ void flashmsa::printMaskParameters(OpAsmPrinter &printer, Operation *,
   }
 }
 
+LogicalResult DropoutOp::verify() {
+  if (!(*this)->getParentOfType<AttentionOpInterface>())
+    return emitOpError("belongs in a region of a 'flashmsa.attention'; move it "
+                       "into that op's weight region");
+  return success();
+}
+
 LogicalResult flashmsa::detail::verifyNamedMask(Operation *op,
                                                 ArrayRef<MaskParameter> list,
                                                 ArrayRef<int64_t> statics,

@@ -6,6 +6,8 @@ flashmsa_library(FlashMSATransforms
   ExpandMasks.cpp
   GuardRegions.cpp
   Paths.cpp
+  Random.cpp
+  Sequences.cpp
   ToArith.cpp
   LINK
   FlashMSADialect

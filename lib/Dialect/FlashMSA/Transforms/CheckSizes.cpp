@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/Sequences.h"
 #include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -65,6 +66,82 @@ private:
 
 } // namespace
 
+/// What gives the number of sequences, for errors.
+static std::string describeSequences(AttentionOpInterface op) {
+  return op.getClause(kQueryStarts)
+             ? "cu_seqlens_q differ in the number of sequences"
+             : "the query differ in batch size";
+}
+
+static void checkPages(Checker &e, AttentionOpInterface op) {
+  Value table = op.getClause(kPageTable);
+  Expr size = e.dim(op.getKey(), kLength), columns = e.dim(table, 1);
+  e.check((size > 0) & eq(size & (size - 1), 0),
+          "the size of a page is not a power of two");
+  e.check(columns <= kMaxExtent / max(size, 1),
+          "a row of page_table holds more than " + Twine(kMaxExtent) + " keys");
+  e.check((e.dim(op.getKey(), kBatch) > 0) |
+              eq(min(e.dim(table, 0), columns), 0),
+          "page_table has entries, but the key has no pages");
+}
+
+// (11)
+void checkSizes(AttentionOpInterface op, Clause clause) {
+  Value tensor = op.getClause(clause);
+  auto type = tensor ? dyn_cast<ShapedType>(tensor.getType()) : nullptr;
+  if (!type)
+    return;
+  Checker e(op);
+  Sequences sequences(e, op);
+  if (clause == kQueryStarts) {
+    e.check(eq(e.dim(tensor, 0), sequences.count + 1),
+            "cu_seqlens_q needs from 1 to 2^31 entries");
+    return;
+  }
+  for (auto [n, axis] : llvm::enumerate(getAxes(clause, type.getRank()))) {
+    Expr size = e.dim(tensor, static_cast<int64_t>(n));
+    auto expect = [&](Expr expected, const Twine &other) {
+      Expr fits = eq(size, expected);
+      e.check(broadcasts(clause) ? fits | eq(size, 1) : fits,
+              getKeyword(clause) + " and " + other);
+    };
+    switch (axis) {
+    case ClauseAxis::Sequences:
+      expect(sequences.count, describeSequences(op));
+      break;
+    case ClauseAxis::Boundaries:
+      expect(sequences.count + 1, describeSequences(op));
+      break;
+    case ClauseAxis::QueryHeads:
+      expect(e.dim(op.getQuery(), kHeads), "the query differ in head count");
+      break;
+    case ClauseAxis::KeyHeads:
+      expect(e.dim(op.getKey(), kHeads), "the key differ in head count");
+      break;
+    case ClauseAxis::Capacity:
+      expect(sequences.keys.capacity, "the key differ in length");
+      break;
+    case ClauseAxis::Pages:
+      checkPages(e, op);
+      break;
+    }
+  }
+}
+
+// (2)
+static void checkBatches(Checker &e, AttentionOpInterface op) {
+  Expr queries = e.dim(op.getQuery(), kBatch),
+       keys = e.dim(op.getKey(), kBatch);
+  if (Value starts = op.getClause(kQueryStarts)) {
+    e.check(eq(queries, 1), "the query is packed, but its batch size is not 1");
+    queries = e.dim(starts, 0) - 1;
+  }
+  if (op.getClause(kKeyStarts))
+    e.check(eq(keys, 1), "the key is packed, but its batch size is not 1");
+  else if (!op.getClause(kPageTable))
+    e.check(eq(keys, queries), "the key and " + describeSequences(op));
+}
+
 void checkSizes(AttentionOpInterface op) {
   Checker e(op);
   Named q{"the query", op.getQuery()}, k{"the key", op.getKey()},
@@ -72,7 +149,9 @@ void checkSizes(AttentionOpInterface op) {
       lse{"the log-sum-exp", op.getLse()};
 
   // (2), (3), (5), (7), (8): sizes that must agree.
-  e.sameSize(kBatch, q, {k, v, out, lse});
+  checkBatches(e, op);
+  e.sameSize(kBatch, k, {v});
+  e.sameSize(kBatch, q, {out, lse});
   e.sameSize(kHeads, k, {v});
   e.sameSize(kLength, k, {v});
   e.sameSize(kDim, q, {k});
@@ -96,6 +175,9 @@ void checkSizes(AttentionOpInterface op) {
                   Twine(kMaxExtent));
   }
 
+  for (Clause clause : kClauses)
+    checkSizes(op, clause);
+
   // (12), (13), (14), (16)
   if (auto backward = dyn_cast<AttentionBackwardOp>(*op)) {
     e.sameShape(out, backward.getOutputGrad());
@@ -103,6 +185,7 @@ void checkSizes(AttentionOpInterface op) {
     e.sameShape(q, backward.getQueryGrad());
     e.sameShape(k, backward.getKeyGrad());
     e.sameShape(v, backward.getValueGrad());
+    e.sameShape({"sinks", op.getClause(kSinks)}, backward.getSinksGrad());
     for (auto [n, value, gradient] :
          llvm::enumerate(op.getWrt(), backward.getWrtGrads()))
       e.sameShape({"'wrt' operand " + std::to_string(n), value}, gradient);

@@ -74,8 +74,8 @@ private:
   LogicalResult pullBack(Operation *op) {
     e.setLoc(op->getLoc());
     if (auto attention = dyn_cast<AttentionOp>(op))
-      pullBack(attention);
-    else if (auto merge = dyn_cast<MergeOp>(op))
+      return pullBack(attention);
+    if (auto merge = dyn_cast<MergeOp>(op))
       pullBack(merge);
     else if (isa<AttentionBackwardOp>(op))
       return op->emitOpError(
@@ -89,36 +89,47 @@ private:
     return success();
   }
 
-  void pullBack(AttentionOp op) {
+  LogicalResult pullBack(AttentionOp op) {
+    if (failed(verifyHasBackward(op)))
+      return failure();
+    if (op.getWeight() && !paths.getCaptures(*op.getWeight()).empty())
+      return op.emitOpError(
+          "has a weight region that depends on a float argument, which gets no "
+          "gradient there; make it a constant, or compute it from an integer");
+
     // The scale gets its gradient as a factor within the score region.
     SetVector<Value> wrt = paths.getCaptures(op.getScore());
     bool scalesInRegion =
-        op.getScale() && paths.includes(op.getScaleAndOffsetsMutable()[0]);
+        op.getScale() && paths.includes(op.getScaleAndClausesMutable()[0]);
     if (scalesInRegion)
       wrt.insert(op.getScale());
     Value scale = scalesInRegion ? e.f32(1) : Value(op.getScale());
 
     SmallVector<Value> inputs = {op.getQuery(), op.getKey(), op.getValue()};
     SmallVector<Type> types(ValueRange(inputs).getTypes());
-    for (Value value : wrt) {
-      inputs.push_back(value);
+    llvm::append_range(inputs, wrt);
+    if (Value sinks = op.getClause(kSinks))
+      inputs.push_back(sinks);
+    for (Value value : llvm::drop_begin(inputs, types.size()))
       types.push_back(getGradientType(value.getType()).clone(e.getF32Type()));
-    }
     Value outputGrad = sum(op.getOutput());
     Value lseGrad = terms.contains(op.getLse()) ? sum(op.getLse()) : nullptr;
     auto backward = AttentionBackwardOp::create(
         e, types, op.getQuery(), op.getKey(), op.getValue(), op.getOutput(),
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
-        op.getScaleAndOffsets().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
-        deterministic);
+        op.getScaleAndClauses().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
+        deterministic, op.getWeightRegions().size());
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);
+    if (Region *weight = op.getWeight())
+      weight->cloneInto(backward.getWeight(), mapping);
     if (scalesInRegion || !op.getScore().empty())
       buildScore(backward, op.getScore(),
                  scalesInRegion ? op.getScale() : nullptr);
     for (auto [input, gradient] :
          llvm::zip_equal(inputs, backward.getResults()))
       terms[input].push_back(gradient);
+    return success();
   }
 
   /// Gives `op` a score region that applies `scale` and `score`, if they exist.

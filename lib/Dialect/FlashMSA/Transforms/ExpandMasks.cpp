@@ -1,9 +1,11 @@
 //===- ExpandMasks.cpp - Named masks as plain arithmetic ------------------===//
 
+#include "Random.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
-#include "flashmsa/Support/Check.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/Sequences.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -60,7 +62,8 @@ struct Definitions {
     Expr block = floorDiv(j, size);
     Expr run = ((block + 1) * runs - 1) / blocks;
     Expr start = startOf(run), length = max(startOf(run + 1) - start, 1);
-    Expr random = hash({unclamped(op, 2), floorDiv(p, size), run});
+    Expr bits = splitMix({unclamped(op, 2), floorDiv(p, size), run});
+    Expr random = ushr(bits, 33).to(e.getIndexType());
     return eq(block, start + random % length) & (count > 0);
   }
 
@@ -98,18 +101,6 @@ struct Definitions {
     };
     return e.forLoop(0, e.dim(list, 0), 1, e.i1(false), step)[0];
   }
-
-  /// 31 random bits, from one step of SplitMix64 for each of `words`.
-  Expr hash(ArrayRef<Expr> words) {
-    Expr x = e.i64(0);
-    for (Expr word : words) {
-      x = x + word.to(e.getI64Type()) + 0x9e3779b97f4a7c15;
-      x = (x ^ ushr(x, 30)) * 0xbf58476d1ce4e5b9;
-      x = (x ^ ushr(x, 27)) * 0x94d049bb133111eb;
-      x = x ^ ushr(x, 31);
-    }
-    return ushr(x, 33).to(e.getIndexType());
-  }
 };
 
 } // namespace
@@ -127,84 +118,102 @@ static void hoistUniform(iterator_range<Block::iterator> ops,
       op.moveBefore(attention);
 }
 
-/// The value of `offset` for the sequence `b`; 0 if there is none. The bound
-/// tells the analysis that sums of positions cannot wrap.
-static Expr getOffset(Value offset, Expr b) {
+/// The bound tells the analysis that sums of positions cannot wrap.
+static Expr boundPosition(Expr position) {
   constexpr int64_t kBound = int64_t{1} << 48;
-  Emitter &e = b.getEmitter();
-  if (!offset)
-    return e.index(0);
-  Expr value =
-      offset.getType().isIndex()
-          ? e(offset)
-          : e.make<tensor::ExtractOp>(offset, Value(b)).to(e.getIndexType());
-  return clamp(value, -kBound, kBound);
+  return clamp(position.to(position.getEmitter().getIndexType()), -kBound,
+               kBound);
 }
 
-/// Makes the regions add the offsets themselves.
-static void absorbOffsets(AttentionOpInterface op) {
-  for (auto [kind, offset] : llvm::enumerate(op.getOffsets())) {
-    if (!offset)
-      continue;
-    Emitter e(op);
-    if (!offset.getType().isIndex())
-      require(eq(e.dim(offset, kBatch), e.dim(op.getQuery(), kBatch)),
-              op->getName().getStringRef() + ": " + kOffsetKeywords[kind] +
-                  " and the query differ in batch size");
-    for (Region &region : op->getRegions()) {
-      if (region.empty())
-        continue;
-      Exprs position = e.wrap(op.getPosition(region));
-      Expr index = position[1 + kind];
-      auto uses = llvm::to_vector(llvm::make_pointer_range(index.getUses()));
-      e.setInsertionPointToStart(&region.front());
-      Expr shifted = index + getOffset(offset, position[0]);
-      for (OpOperand *use : uses)
-        use->set(shifted);
-    }
+/// The value of `offset` for the sequence `b`.
+static Expr getOffset(Value offset, Expr b) {
+  Emitter &e = b.getEmitter();
+  return boundPosition(offset.getType().isIndex()
+                           ? e(offset)
+                           : e.make<tensor::ExtractOp>(offset, Value(b)));
+}
+
+/// The entry of `kv_positions` for the key of `pair`.
+static Expr getKeyPosition(AttentionOpInterface op, ArrayRef<Expr> pair) {
+  Emitter &e = pair.front().getEmitter();
+  Value positions = op.getClause(kKeyPositions);
+  Exprs at = {pair[kBatch], pair.back()};
+  if (cast<ShapedType>(positions.getType()).getRank() == 3) {
+    Emitter host(op);
+    Expr group = udiv(host.dim(op.getQuery(), kHeads),
+                      max(host.dim(op.getKey(), kHeads), 1));
+    at.insert(at.begin() + 1, pair[kHeads] / clamp(group, 1, kMaxExtent));
   }
-  op.eraseOffsets();
+  return boundPosition(e.make<tensor::ExtractOp>(positions, toValues(at)));
+}
+
+/// Makes the regions apply `clause`, one of `kPositionClauses`, themselves.
+static void absorb(AttentionOpInterface op, Clause clause) {
+  checkSizes(op, clause);
+  Emitter e(op);
+  for (Region &region : op->getRegions()) {
+    if (region.empty())
+      continue;
+    Exprs pair = e.wrap(op.getPosition(region));
+    Expr index = clause == kKeyPositions ? pair.back() : pair[1 + clause];
+    auto uses = llvm::to_vector(llvm::make_pointer_range(index.getUses()));
+    e.setInsertionPointToStart(&region.front());
+    Expr position = clause == kKeyPositions
+                        ? getKeyPosition(op, pair)
+                        : index + getOffset(op.getClause(clause), pair[kBatch]);
+    for (OpOperand *use : uses)
+      use->set(position);
+  }
+  op.eraseClause(clause);
+}
+
+/// The result of the named mask `op`, for the pair that its region takes.
+static Expr emitNamedMask(Operation *op, AttentionOpInterface attention,
+                          const Sequences &sequences, ArrayRef<Expr> pair) {
+  Expr b = pair[kBatch];
+  Emitter &e = b.getEmitter();
+  Value queryOffset = attention.getClause(kQueryOffset);
+  Expr p = e(op->getOperand(0)), j = e(op->getOperand(1));
+  Expr keysEnd =
+      attention.getClause(kKeyPositions)
+          ? getOffset(queryOffset, b) + sequences.queries.getLength(b)
+          : sequences.keys.getLength(b);
+  if (Value keyOffset = attention.getClause(kKeyOffset))
+    keysEnd = keysEnd + getOffset(keyOffset, b);
+  if (!queryOffset)
+    p = p + (keysEnd - sequences.queries.getLength(b));
+  return TypeSwitch<Operation *, Expr>(op)
+      .Case<CausalOp, WindowOp, GlobalTokensOp, GlobalTokensAtOp, PrefixOp,
+            DilatedOp, StridedOp, RandomBlocksOp, DocumentsOp, BlocksOp>(
+          Definitions{e, b, pair[kHeads], p, j, keysEnd});
 }
 
 void expandMasks(AttentionOpInterface attention) {
-  Emitter e(attention);
-  Offsets offsets = attention.getOffsets();
-  Expr qLength, kvLength;
-  auto expand = [&](auto mask, Region &region) {
-    if (!kvLength) {
-      kvLength = e.dim(attention.getKey(), kLength);
-      qLength = e.dim(attention.getQuery(), kLength);
-    }
-    e.setLoc(mask.getLoc());
-    e.setInsertionPointAfter(mask);
-    Block::iterator end = e.getInsertionPoint();
-    Exprs pair = e.wrap(attention.getPosition(region));
-    Expr p = e(mask.getQuery()), j = e(mask.getKey()), keysEnd = kvLength;
-    if (offsets[kKeyOffset])
-      keysEnd = keysEnd + getOffset(offsets[kKeyOffset], pair[0]);
-    if (!offsets[kQueryOffset])
-      p = p + (keysEnd - qLength);
-    mask.replaceAllUsesWith(
-        Definitions{e, pair[0], pair[1], p, j, keysEnd}(mask));
-    hoistUniform({std::next(mask->getIterator()), end}, attention);
-  };
+  Emitter host(attention);
+  std::optional<Sequences> sequences;
+  for (Region &region : attention->getRegions())
+    region.walk([&](Operation *op) {
+      auto dropout = dyn_cast<DropoutOp>(op);
+      if (!(dropout || op->hasTrait<NamedMask>()) ||
+          op->getParentOfType<AttentionOpInterface>() != attention)
+        return;
+      if (!dropout && !sequences)
+        sequences.emplace(host, attention);
+      Emitter e(op);
+      e.setInsertionPointAfter(op);
+      Block::iterator end = e.getInsertionPoint();
+      op->getResult(0).replaceAllUsesWith(
+          dropout ? emitDropout(e, dropout)
+                  : emitNamedMask(op, attention, *sequences,
+                                  e.wrap(attention.getPosition(region))));
+      hoistUniform({std::next(op->getIterator()), end}, attention);
+      op->erase();
+    });
 
-  SmallVector<Operation *> masks;
-  attention.walk([&](Operation *op) {
-    if (op->hasTrait<NamedMask>() &&
-        op->getParentOfType<AttentionOpInterface>() == attention)
-      masks.push_back(op);
-  });
-  for (Operation *op : masks) {
-    bool inMask = attention.getMask().isAncestor(op->getParentRegion());
-    Region &region = inMask ? attention.getMask() : attention.getScore();
-    TypeSwitch<Operation *>(op)
-        .Case<CausalOp, WindowOp, GlobalTokensOp, GlobalTokensAtOp, PrefixOp,
-              DilatedOp, StridedOp, RandomBlocksOp, DocumentsOp, BlocksOp>(
-            [&](auto mask) { expand(mask, region); });
-    op->erase();
-  }
-  absorbOffsets(attention);
+  // `kv_positions` comes last, so it is read at the head without its offset.
+  for (Clause clause : kPositionClauses)
+    if (attention.getClause(clause))
+      absorb(attention, clause);
 }
 
 namespace {

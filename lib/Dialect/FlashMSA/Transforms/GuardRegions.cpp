@@ -8,6 +8,7 @@
 #include "ToArith.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Differentiate.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/Sequences.h"
 #include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -80,7 +81,7 @@ static LogicalResult verifySupported(Operation *op) {
                    op->getDialect()) ||
                isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::ConditionOp,
                    scf::YieldOp, tensor::ExtractOp, tensor::DimOp,
-                   memref::LoadOp, memref::DimOp, YieldOp>(op) ||
+                   memref::LoadOp, memref::DimOp, DropoutOp, YieldOp>(op) ||
                op->hasTrait<NamedMask>();
   if (!known)
     return op->emitOpError(
@@ -251,9 +252,11 @@ private:
   }
 
   Expr hasNoPairs() {
-    Expr least = outside.dim(attention.getKey(), kLength);
-    for (Axis axis : {kBatch, kHeads, kLength})
-      least = min(least, outside.dim(attention.getQuery(), axis));
+    Sequences sequences(outside, attention);
+    Expr least = outside.dim(attention.getQuery(), kHeads);
+    for (Expr size :
+         {sequences.count, sequences.queries.capacity, sequences.keys.capacity})
+      least = min(least, size);
     return eq(least, 0);
   }
 

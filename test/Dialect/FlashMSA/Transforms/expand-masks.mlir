@@ -5,8 +5,10 @@
 
 // The shift that aligns the last query with the last key is computed once.
 // CHECK-LABEL: @causal
-// CHECK-DAG: %[[KEYS:.*]] = tensor.dim %arg1
-// CHECK-DAG: %[[QUERIES:.*]] = tensor.dim %arg0
+// CHECK: tensor.dim %arg0
+// CHECK: tensor.dim %arg1
+// CHECK: %[[QUERIES:.*]] = arith.maxsi
+// CHECK: %[[KEYS:.*]] = arith.maxsi
 // CHECK: %[[SHIFT:.*]] = arith.subi %[[KEYS]], %[[QUERIES]]
 // CHECK: flashmsa.attention
 // CHECK-NEXT: %[[P:.*]] = arith.addi %i, %[[SHIFT]]

@@ -9,7 +9,7 @@
 
 // CHECK-LABEL: @dynamic
 // CHECK: cf.assert {{.*}} "flashmsa.attention: the key and the query differ in batch size"
-// CHECK: cf.assert {{.*}} the value and the query differ in batch size
+// CHECK: cf.assert {{.*}} the value and the key differ in batch size
 // CHECK: cf.assert {{.*}} the value and the key differ in head count
 // CHECK: cf.assert {{.*}} the value and the key differ in length
 // CHECK: cf.assert {{.*}} the key and the query differ in dim

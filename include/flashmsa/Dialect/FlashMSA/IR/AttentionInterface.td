@@ -23,28 +23,36 @@ def FlashMSA_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
                     "::mlir::Region &", "getMask">,
     InterfaceMethod<"The score region, which may be empty.",
                     "::mlir::Region &", "getScore">,
-    InterfaceMethod<"The bit `1 << offset` is set for each `Offset` given.",
+    InterfaceMethod<"The bit `1 << clause` is set for each `Clause` given.",
                     "uint32_t", "getOffsetKinds">,
-    InterfaceMethod<"Removes the offsets.", "void", "eraseOffsets">,
+    InterfaceMethod<"Removes a clause, if the op has it.", "void",
+                    "eraseClause", (ins "::mlir::flashmsa::Clause":$clause)>,
     InterfaceMethod<"What the score region takes after the pair's position.",
                     "::mlir::OperandRange", "getWrt", (ins), "", [{
       return $_op->getOperands().take_front(0);
     }]>
   ];
   let extraSharedClassDeclaration = [{
-    /// The offsets are the last operands.
-    ::mlir::flashmsa::Offsets getOffsets() {
-      ::mlir::flashmsa::Offsets offsets;
-      ::mlir::Operation *op = $_op.getOperation();
-      uint32_t kinds = $_op.getOffsetKinds();
-      unsigned next = op->getNumOperands() - ::llvm::popcount(kinds);
-      for (auto [n, offset] : ::llvm::enumerate(offsets))
-        if (kinds >> n & 1)
-          offset = op->getOperand(next++);
-      return offsets;
+    /// The operand of `clause`, or null. The clauses are the last operands.
+    ::mlir::OpOperand *getClauseOperand(::mlir::flashmsa::Clause clause) {
+      uint32_t remaining = $_op.getOffsetKinds() >> clause;
+      if (!(remaining & 1))
+        return nullptr;
+      return &$_op->getOpOperands().take_back(::llvm::popcount(remaining))[0];
     }
 
-    /// The arguments b, h, i and j of the mask or the score region.
+    /// The value of `clause`, or null.
+    ::mlir::Value getClause(::mlir::flashmsa::Clause clause) {
+      ::mlir::OpOperand *operand = getClauseOperand(clause);
+      return operand ? operand->get() : nullptr;
+    }
+
+    /// The weight region, or null.
+    ::mlir::Region *getWeight() {
+      return $_op->getNumRegions() > 2 ? &$_op->getRegion(2) : nullptr;
+    }
+
+    /// The arguments b, h, i and j of one of the op's regions.
     ::mlir::Block::BlockArgListType getPosition(::mlir::Region &region) {
       return region.getArguments().slice(&region == &$_op.getScore(), 4);
     }

@@ -7,15 +7,17 @@ include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+// A bit for each `Clause`. The name is that which stored ops have.
 def FlashMSA_OffsetKinds : DefaultValuedOptionalAttr<
-    ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<7>]>, "0">;
+    ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<8191>]>, "0">;
 
 class FlashMSA_AttentionLikeOp<string mnemonic, list<Trait> traits = []>
     : FlashMSA_Op<mnemonic, traits # [
         FlashMSA_AttentionOpInterface, RecursiveMemoryEffects,
         DeclareOpInterfaceMethods<OpAsmOpInterface,
             ["getAsmResultNames", "getAsmBlockArgumentNames"]>]> {
-  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score);
+  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$score,
+                        VariadicRegion<SizedRegion<1>>:$weight_regions);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
@@ -29,11 +31,21 @@ def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
 
     The `score` region changes each scaled score. The `mask` region yields true
     for the pairs that take part in the softmax. A row with no such pair has
-    output 0 and log-sum-exp −∞.
+    output 0 and log-sum-exp −∞. The `weight` region yields a factor for each
+    pair's weight after the softmax, which leaves the log-sum-exp as it is.
 
     Regions see `head_offset`, `q_offset` and `kv_offset` added to the head,
     the query's row and the key's row. With a `q_offset`, named masks do no
-    alignment of their own.
+    alignment of their own. With `kv_positions`, they see its entry in place of
+    the key's row.
+
+    Queries, and keys with their values, are each dense or packed
+    (`cu_seqlens_q`, `cu_seqlens_kv`). Keys may instead be paged (`page_table`).
+    `q_lengths` and `kv_lengths` say how many rows of each sequence are in use.
+    Regions see the sequence as the batch, and rows counted from its start.
+
+    `sinks` adds a logit for each head to the denominator. `q_scale`, `k_scale`
+    and `v_scale` multiply the elements of each sequence and head.
 
     Regions may use values from above and hold any op that writes no memory.
     In them, indices into a table are clamped to it, and an integer division
@@ -56,31 +68,44 @@ def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
     Constraints:
 
     1. Query, key and value have rank 4 and one element type: f16, bf16 or f32.
-    2. They have the same batch size.
+       Or key and value are of f8E4M3FN, and the query of that, f16 or bf16.
+    2. Key and value have the same batch size. That of a dense operand is the
+       number of sequences, and that of a packed one is 1.
     3. Key and value have the same number of heads and the same length.
     4. The query's heads are a whole multiple of the key's.
     5. Query and key have the same dim. Both dims lie in 1 to 256.
     6. Lengths, heads and the batch size are below 2³¹.
     7. The output is [batch, q_heads, q_length, value_dim], of the query's
-       element type or f32.
+       element type or f32. With keys of f8E4M3FN it is of f16, bf16 or f32.
     8. The log-sum-exp is [batch, q_heads, q_length] of f32.
     9. `mask` takes four indices and yields i1. `score` takes f32 and four
-       indices and yields f32.
+       indices and yields f32. `weight` takes four indices and yields f32.
     10. No op in a region writes memory.
-    11. An offset is an index. `q_offset` and `kv_offset` may instead be [batch]
-        of index, i32 or i64.
+    11. The clauses have these types, where an integer is index, i32 or i64:
+        - an offset is an index, or for rows [sequences] of integers;
+        - lengths are [sequences], and `cu_seqlens` [sequences + 1] of integers;
+        - `page_table` is [sequences, pages] of integers, and excludes
+          `cu_seqlens_kv`. The key's length is the size of a page, a power of
+          two, and pages × that size is below 2³¹. If the table has an entry,
+          the key has a page;
+        - `kv_positions` is [sequences, kv_heads, capacity] or [sequences,
+          capacity] of integers. It needs `q_offset` and excludes `kv_offset`;
+        - `sinks` is [q_heads] of f16, bf16 or f32;
+        - a scale is [sequences, its operand's heads] of f32.
+
+        In `kv_positions` and the scales, an axis of size 1 is broadcast.
 
     Sizes that are dynamic are checked when the compiled function is called.
   }];
 
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
                        AnyRankedTensor:$value,
-                       Variadic<AnyType>:$scale_and_offsets,
+                       Variadic<AnyType>:$scale_and_clauses,
                        FlashMSA_OffsetKinds:$offset_kinds);
   let results = (outs AnyRankedTensor:$output, AnyRankedTensor:$lse);
   let extraClassDeclaration = [{
     ::mlir::TypedValue<::mlir::FloatType> getScale();
-    void eraseOffsets();
+    void eraseClause(Clause clause);
   }];
 }
 
@@ -92,7 +117,7 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
     and the gradients of those results. For each pair that takes part,
 
         p = exp(score − lse)
-        dscore = p · (dout·v − dout·out + dlse)
+        dscore = p · (weight · dout·v − dout·out + dlse)
 
     and the chain rule leads from there through the score region. Other pairs
     add exactly 0 to every gradient. `out` and `lse` may come from more keys
@@ -102,6 +127,9 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
     too. The region takes them as further arguments, so that no rewrite can
     separate them from their uses. Text may leave those arguments out and use
     the values themselves. A clamped read adds to the entry that it read.
+
+    With `sinks`, the last result is their gradient: for each head, the sum over
+    the rows in use of −exp(sink − lse) · (dout·out − dlse).
 
     With `deterministic`, the same operands always give the same bits.
 
@@ -126,6 +154,8 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
     15. Each `wrt` operand is a float, or a tensor or buffer of floats. The
         score region has an argument of its type.
     16. Each has a result of its shape and of f32. A scalar's has rank 0.
+        `sinks` has one more, of its shape and of f32.
+    17. There is no `page_table`, no scale of an operand, and no f8E4M3FN.
   }];
 
   let arguments = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
@@ -133,13 +163,18 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
                        AnyRankedTensor:$lse, AnyRankedTensor:$output_grad,
                        Optional<AnyRankedTensor>:$lse_grad,
                        Optional<F32>:$scale, Variadic<AnyType>:$wrt,
-                       Variadic<AnyType>:$given_offsets,
+                       Variadic<AnyType>:$clauses,
                        FlashMSA_OffsetKinds:$offset_kinds,
                        UnitAttr:$deterministic);
   let results = (outs AnyRankedTensor:$query_grad, AnyRankedTensor:$key_grad,
                       AnyRankedTensor:$value_grad,
-                      Variadic<AnyRankedTensor>:$wrt_grads);
-  let extraClassDeclaration = "void eraseOffsets();";
+                      Variadic<AnyRankedTensor>:$further_grads);
+  let extraClassDeclaration = [{
+    void eraseClause(Clause clause);
+    ::mlir::ResultRange getWrtGrads();
+    /// Null without `sinks`.
+    ::mlir::Value getSinksGrad();
+  }];
 }
 
 def FlashMSA_MergeOp : FlashMSA_Op<"merge", [
@@ -173,9 +208,29 @@ def FlashMSA_MergeOp : FlashMSA_Op<"merge", [
   let hasVerifier = 1;
 }
 
+def FlashMSA_DropoutOp : FlashMSA_Op<"dropout", [NoMemoryEffect]> {
+  let summary = "0 for a random share `rate` of the pairs, else 1 / (1 − rate)";
+  let description = [{
+    The factor for a `weight` region. It is a function of its operands alone,
+    so it is the same in every pass and on every target. A rate of 1 or more
+    gives 0 everywhere. A rate of 0 or less, or NaN, gives 1.
+
+    ```mlir
+    %w = flashmsa.dropout %b, %h, %i, %j rate %rate seed %seed
+    ```
+  }];
+  let arguments = (ins Index:$batch, Index:$head, Index:$query, Index:$key,
+                       F32:$rate, I64:$seed);
+  let results = (outs F32:$result);
+  let assemblyFormat = [{
+    $batch `,` $head `,` $query `,` $key `rate` $rate `seed` $seed attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
 def FlashMSA_YieldOp : FlashMSA_Op<"yield", [
     Pure, Terminator, ParentOneOf<["AttentionOp", "AttentionBackwardOp"]>]> {
-  let summary = "The result of a mask or score region";
+  let summary = "The result of a mask, score or weight region";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }

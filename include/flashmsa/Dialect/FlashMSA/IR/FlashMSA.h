@@ -26,12 +26,57 @@ constexpr int64_t kMaxHeadDim = 256;
 /// The greatest length, number of heads and batch size.
 constexpr int64_t kMaxExtent = INT32_MAX;
 
-/// What regions see added to a head, a query's row and a key's row, in the
-/// order of their arguments. Those that an op lacks are null.
-enum Offset : uint8_t { kHeadOffset, kQueryOffset, kKeyOffset };
-using Offsets = std::array<Value, 3>;
-constexpr std::array<llvm::StringLiteral, 3> kOffsetKeywords = {
-    "head_offset", "q_offset", "kv_offset"};
+/// The optional last operands of attention, in their order. Stored ops number
+/// them so.
+enum Clause : uint8_t {
+  kHeadOffset,
+  kQueryOffset,
+  kKeyOffset,
+  kQueryLengths,
+  kKeyLengths,
+  kQueryStarts,
+  kKeyStarts,
+  kPageTable,
+  kKeyPositions,
+  kSinks,
+  kQueryScale,
+  kKeyScale,
+  kValueScale
+};
+constexpr std::array kClauses = {
+    kHeadOffset,  kQueryOffset, kKeyOffset, kQueryLengths, kKeyLengths,
+    kQueryStarts, kKeyStarts,   kPageTable, kKeyPositions, kSinks,
+    kQueryScale,  kKeyScale,    kValueScale};
+
+/// The clauses that only change the positions which regions see.
+constexpr std::array kPositionClauses = {kHeadOffset, kQueryOffset, kKeyOffset,
+                                         kKeyPositions};
+
+StringRef getKeyword(Clause clause);
+
+/// What an axis of a clause's tensor runs along.
+enum class ClauseAxis : uint8_t {
+  Sequences,
+  /// One more than the sequences.
+  Boundaries,
+  QueryHeads,
+  KeyHeads,
+  /// The most keys that a sequence can have.
+  Capacity,
+  Pages
+};
+
+/// The axes of a tensor of the rank `rank` for `clause`. They are of another
+/// number if it cannot have that rank.
+SmallVector<ClauseAxis> getAxes(Clause clause, int64_t rank);
+
+/// Whether an axis of size 1 stands for any size.
+constexpr bool broadcasts(Clause clause) {
+  return clause == kKeyPositions || clause >= kQueryScale;
+}
+
+/// The attribute that names the one kernel to compile: "short" or "long".
+constexpr llvm::StringLiteral kQueriesAttrName = "flashmsa.queries";
 
 struct MaskParameter {
   llvm::StringLiteral name;
@@ -77,5 +122,13 @@ void printMaskParameters(OpAsmPrinter &printer, Operation *op,
 
 #define GET_OP_CLASSES
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSAOps.h.inc"
+
+namespace mlir::flashmsa {
+
+/// Fails, with an error at `op`, if it has something that only the forward pass
+/// can take.
+LogicalResult verifyHasBackward(AttentionOpInterface op);
+
+} // namespace mlir::flashmsa
 
 #endif // FLASHMSA_DIALECT_FLASHMSA_IR_FLASHMSA_H

@@ -18,6 +18,7 @@ void expandMasks(AttentionOpInterface op);
 
 /// What `flashmsa-guard` does, for one op.
 void checkSizes(AttentionOpInterface op);
+void checkSizes(AttentionOpInterface op, Clause clause);
 void checkSizes(MergeOp op);
 LogicalResult guardRegions(AttentionOpInterface op);
 

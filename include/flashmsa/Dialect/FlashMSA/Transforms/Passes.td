@@ -12,7 +12,8 @@ def ExpandMasksPass : Pass<"flashmsa-expand-masks"> {
     last key, and each parameter clamped between its least value and 2³², which
     no distance between positions reaches.
 
-    Then moves each op's offsets into its regions, as additions.
+    Spells out `flashmsa.dropout` likewise. Then moves each op's offsets and
+    `kv_positions` into its regions, as additions and reads.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
@@ -26,7 +27,7 @@ def GuardPass : Pass<"flashmsa-guard"> {
     Puts a `cf.assert` before each attention, merge and `linalg` op for every
     constraint on sizes that its types leave open.
 
-    Then makes mask and score regions total, so that later passes may evaluate
+    Then makes the regions total, so that later passes may evaluate
     them for masked pairs and for padding:
 
     - Indices are clamped to their table, which must not be empty if there are
@@ -61,7 +62,8 @@ def DeriveBackwardPass : Pass<"flashmsa-derive-backward", "::mlir::ModuleOp"> {
 
     The new function repeats what it needs of the forward pass. Gradients flow
     through `flashmsa.attention` and `flashmsa.merge`. Any other op between a
-    float argument and a float result is an error.
+    float argument and a float result is an error, and so is a float argument
+    that reaches a weight region.
   }];
   let options = [
     Option<"deterministic", "deterministic", "bool", /*default=*/"false",
