@@ -4,6 +4,8 @@
  * an array of buffers, the arguments of `f` and then its results, and returns a
  * FlashmsaStatus. They call the runtime declared here, which has no LLVM in it.
  *
+ * A result that updates an argument in place has no buffer of its own.
+ *
 \*===----------------------------------------------------------------------===*/
 
 #ifndef FLASHMSA_C_RUNTIME_H
@@ -38,6 +40,7 @@ typedef enum {
   FLASHMSA_BF16 = 6,
   FLASHMSA_F32 = 7,
   FLASHMSA_F64 = 8,
+  FLASHMSA_F8E4M3FN = 9,
 } FlashmsaElementType;
 
 #define FLASHMSA_MAX_RANK 8

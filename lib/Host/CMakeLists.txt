@@ -2,6 +2,7 @@ flashmsa_library(FlashMSAHost
   AssignWorkspace.cpp
   EmitCInterface.cpp
   EntryPoints.cpp
+  ExpandFloat8.cpp
   FinalizeHost.cpp
   LowerToLoops.cpp
   MapToGrid.cpp
@@ -10,6 +11,7 @@ flashmsa_library(FlashMSAHost
   ResultsToArguments.cpp
   RuntimeCalls.cpp
   ShapeSlice.cpp
+  Updates.cpp
   UploadConstants.cpp
   LINK
   FlashMSASupport)

@@ -3,6 +3,7 @@
 #include "EntryPoints.h"
 #include "RuntimeCalls.h"
 #include "flashmsa/Host/Passes.h"
+#include "flashmsa/Host/Updates.h"
 
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -162,7 +163,9 @@ private:
     runtime.check(make<LLVM::ICmpOp>(LLVM::ICmpPredicate::ne, data, null()),
                   buffer.name + " is a scalar with no data");
     Type stored = runtime.getConverter().convertType(buffer.type);
-    return make<LLVM::LoadOp>(stored, data).to(buffer.type);
+    Expr scalar = make<LLVM::LoadOp>(stored, data);
+    return buffer.type.isIndex() ? scalar.to(buffer.type)
+                                 : make<arith::BitcastOp>(buffer.type, scalar);
   }
 
   Value makeMemRef(Type type, Value data, ArrayRef<Value> sizesAndStrides) {
@@ -190,6 +193,8 @@ static SmallVector<Buffer> getBuffers(func::FuncOp function) {
   for (auto [n, type] :
        llvm::enumerate(function.getArgumentTypes().drop_back())) {
     bool isResult = bool(function.getArgAttr(n, kResultAttr));
+    while (getUpdatedArgument(function, results))
+      ++results;
     std::string name = isResult ? "result " + std::to_string(results++)
                                 : "argument " + std::to_string(n);
     buffers.push_back({n, name, type, isResult});

@@ -20,11 +20,17 @@ SmallVector<func::FuncOp> getEntryPoints(ModuleOp module) {
 std::optional<FlashmsaElementType> getElementTypeCode(Type element) {
   Builder b(element.getContext());
   const std::pair<Type, FlashmsaElementType> codes[] = {
-      {b.getI1Type(), FLASHMSA_BOOL}, {b.getI8Type(), FLASHMSA_I8},
-      {b.getI16Type(), FLASHMSA_I16}, {b.getI32Type(), FLASHMSA_I32},
-      {b.getI64Type(), FLASHMSA_I64}, {b.getIndexType(), FLASHMSA_I64},
-      {b.getF16Type(), FLASHMSA_F16}, {b.getBF16Type(), FLASHMSA_BF16},
-      {b.getF32Type(), FLASHMSA_F32}, {b.getF64Type(), FLASHMSA_F64}};
+      {b.getI1Type(), FLASHMSA_BOOL},
+      {b.getI8Type(), FLASHMSA_I8},
+      {b.getI16Type(), FLASHMSA_I16},
+      {b.getI32Type(), FLASHMSA_I32},
+      {b.getI64Type(), FLASHMSA_I64},
+      {b.getIndexType(), FLASHMSA_I64},
+      {b.getF16Type(), FLASHMSA_F16},
+      {b.getBF16Type(), FLASHMSA_BF16},
+      {b.getF32Type(), FLASHMSA_F32},
+      {b.getF64Type(), FLASHMSA_F64},
+      {b.getType<Float8E4M3FNType>(), FLASHMSA_F8E4M3FN}};
   for (auto [type, code] : codes)
     if (type == element)
       return code;
@@ -83,7 +89,7 @@ static LogicalResult verifyBuffer(func::FuncOp function, const Twine &name,
   }
   if (!getElementTypeCode(element))
     return error() << "use a scalar or a ranked tensor of i1, i8, i16, i32, "
-                   << "i64, index, f16, bf16, f32 or f64";
+                   << "i64, index, f8E4M3FN, f16, bf16, f32 or f64";
   return success();
 }
 

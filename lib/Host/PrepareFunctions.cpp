@@ -2,6 +2,7 @@
 
 #include "EntryPoints.h"
 #include "flashmsa/Host/Passes.h"
+#include "flashmsa/Host/Updates.h"
 #include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -43,7 +44,7 @@ static void carryInPlace(scf::ForOp loop) {
 }
 
 static LogicalResult prepare(func::FuncOp function) {
-  if (failed(verifyEntryPoint(function)))
+  if (failed(verifyEntryPoint(function)) || failed(verifyUpdates(function)))
     return failure();
   WalkResult walked = function.walk([](CallOpInterface call) -> WalkResult {
     return call->emitOpError("cannot be inlined; call a function that has a "
@@ -57,7 +58,7 @@ static LogicalResult prepare(func::FuncOp function) {
     if (isa<TensorType>(type))
       function.setArgAttr(
           n, bufferization::BufferizationDialect::kWritableAttrName,
-          rewriter.getBoolAttr(false));
+          rewriter.getBoolAttr(bool(function.getArgAttr(n, kUpdatedByAttr))));
 
   function.walk(expandClamp);
   SetVector<scf::ForOp> loops;

@@ -3,6 +3,7 @@
 #include "EntryPoints.h"
 #include "ShapeSlice.h"
 #include "flashmsa/Host/Passes.h"
+#include "flashmsa/Host/Updates.h"
 #include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -44,6 +45,8 @@ static LogicalResult deriveResultShapes(func::FuncOp function) {
   Emitter inFunction(exit);
   SmallVector<std::pair<size_t, Value>> sizes;
   for (auto [n, result] : llvm::enumerate(exit->getOperands())) {
+    if (getUpdatedArgument(function, n))
+      continue;
     auto type = cast<MemRefType>(result.getType());
     for (int64_t axis : llvm::seq(type.getRank()))
       sizes.emplace_back(n, inFunction.dim(result, axis));
@@ -92,8 +95,41 @@ static void moveToArgument(func::FuncOp function, unsigned n) {
   alloc.erase();
 }
 
+/// Makes the function end by copying the results that update arguments to them,
+/// unless they are already there.
+static void updateArguments(func::FuncOp function) {
+  Operation *exit = function.front().getTerminator();
+  Emitter e(exit);
+  SmallVector<std::pair<Value, Value>> copies;
+  for (auto [n, returned] : llvm::enumerate(exit->getOperands())) {
+    Value argument = getUpdatedArgument(function, n);
+    Value result = stripCasts(returned);
+    if (!argument || result == argument)
+      continue;
+    auto type = cast<MemRefType>(argument.getType());
+    SmallVector<Value> dynamicSizes;
+    for (int64_t axis : llvm::seq(type.getRank())) {
+      require(eq(e.dim(argument, axis), e.dim(result, axis)),
+              "result " + Twine(n) + " and the argument that it updates " +
+                  "differ in size along axis " + Twine(axis));
+      if (type.isDynamicDim(axis))
+        dynamicSizes.push_back(e.dim(argument, axis));
+    }
+    // Any other buffer may be part of an argument that is about to change.
+    if (!result.getDefiningOp<memref::AllocOp>()) {
+      Value saved = memref::AllocOp::create(
+          e, MemRefType::get(type.getShape(), type.getElementType()),
+          dynamicSizes);
+      memref::CopyOp::create(e, std::exchange(result, saved), saved);
+    }
+    copies.emplace_back(result, argument);
+  }
+  for (auto [result, argument] : copies)
+    memref::CopyOp::create(e, result, argument);
+}
+
 static LogicalResult convertResults(func::FuncOp function) {
-  if (failed(verifyEntryPoint(function)))
+  if (failed(verifyEntryPoint(function)) || failed(verifyUpdates(function)))
     return failure();
   if (!llvm::all_of(function.getResultTypes(), llvm::IsaPred<MemRefType>))
     return emitError(function.getLoc(), "returns a tensor; bufferize it first");
@@ -102,7 +138,9 @@ static LogicalResult convertResults(func::FuncOp function) {
 
   unsigned results = function.getNumResults();
   for (unsigned n : llvm::seq(results))
-    moveToArgument(function, n);
+    if (!getUpdatedArgument(function, n))
+      moveToArgument(function, n);
+  updateArguments(function);
   function.front().getTerminator()->setOperands({});
   return function.eraseResults(BitVector(results, true));
 }

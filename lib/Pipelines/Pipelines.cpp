@@ -11,6 +11,7 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
@@ -57,12 +58,14 @@ void buildOffloadPipeline(OpPassManager &pm) {
   pm.addNestedPass<func::FuncOp>(createUploadConstantsPass());
   pm.addPass(createAssignWorkspacePass());
   pm.addPass(createOutlineLoopsPass());
+  pm.addNestedPass<gpu::GPUModuleOp>(createExpandFloat8Pass());
 }
 
 void buildHostToLLVMPipeline(OpPassManager &pm) {
   OpPassManager &loops = pm.nest<func::FuncOp>();
   loops.addPass(createLowerToLoopsPass());
   addSimplification(loops);
+  loops.addPass(createExpandFloat8Pass());
   pm.addPass(createEmitCInterfacePass());
   pm.addPass(createConvertMathToFuncs());
 

@@ -4,6 +4,7 @@
 
 #include "UpstreamRegistration.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
+#include "flashmsa/Dialect/FlashMSA/Transforms/BufferizeAppend.h"
 #include "flashmsa/Dialect/Tile/IR/Tile.h"
 #include "flashmsa/Pipelines/NVVMPipeline.h"
 #include "flashmsa/Pipelines/Pipelines.h"
@@ -14,6 +15,7 @@ using namespace mlir;
 void flashmsa::registerDialects(DialectRegistry &registry) {
   registerUpstreamDialects(registry);
   registry.insert<FlashMSADialect, tile::TileDialect, hopper::HopperDialect>();
+  registerAppendBufferization(registry);
 }
 
 void flashmsa::registerPasses() {

@@ -6,6 +6,7 @@
 
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -26,7 +27,7 @@ struct ElementInfo {
 /// Indexed by FlashmsaElementType.
 static constexpr ElementInfo kElements[] = {
     {"i1", 1},   {"i8", 8},    {"i16", 16}, {"i32", 32}, {"i64", 64},
-    {"f16", 16}, {"bf16", 16}, {"f32", 32}, {"f64", 64}};
+    {"f16", 16}, {"bf16", 16}, {"f32", 32}, {"f64", 64}, {"f8E4M3FN", 8}};
 
 std::optional<FlashmsaElementType> flashmsa::getBufferElementType(Type type) {
   if (auto tensor = dyn_cast<RankedTensorType>(type))
@@ -39,6 +40,18 @@ std::optional<FlashmsaElementType> flashmsa::getBufferElementType(Type type) {
     if (element.name == name)
       return static_cast<FlashmsaElementType>(index);
   return std::nullopt;
+}
+
+static uint8_t encodeFloat8(double value) {
+  APFloat number(value);
+  bool inexact = false;
+  number.convert(APFloat::Float8E4M3FN(), APFloat::rmNearestTiesToEven,
+                 &inexact);
+  return number.bitcastToAPInt().getZExtValue();
+}
+
+double flashmsa::decodeFloat8(uint8_t bits) {
+  return APFloat(APFloat::Float8E4M3FN(), APInt(8, bits)).convertToDouble();
 }
 
 std::string flashmsa::formatShape(ArrayRef<int64_t> shape) {
@@ -108,6 +121,8 @@ double Array::get(int64_t index) const {
     return at<int32_t>(index);
   case FLASHMSA_I64:
     return static_cast<double>(at<int64_t>(index));
+  case FLASHMSA_F8E4M3FN:
+    return decodeFloat8(at<uint8_t>(index));
   case FLASHMSA_F16:
     return runtime::kF16.decode(at<uint16_t>(index));
   case FLASHMSA_BF16:
@@ -122,6 +137,9 @@ double Array::get(int64_t index) const {
 
 bool Array::setFloat(int64_t index, double value) {
   switch (type) {
+  case FLASHMSA_F8E4M3FN:
+    at<uint8_t>(index) = encodeFloat8(value);
+    return true;
   case FLASHMSA_F16:
     at<uint16_t>(index) = runtime::kF16.encode(value);
     return true;

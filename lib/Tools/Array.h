@@ -14,6 +14,9 @@ namespace mlir::flashmsa {
 /// How the elements of a scalar or tensor type are passed, if they can be.
 std::optional<FlashmsaElementType> getBufferElementType(Type type);
 
+/// The value of an f8E4M3FN.
+double decodeFloat8(uint8_t bits);
+
 /// "2x?x64", or "scalar".
 std::string formatShape(ArrayRef<int64_t> shape);
 

@@ -3,6 +3,7 @@
 #include "Call.h"
 
 #include "Common.h"
+#include "flashmsa/Host/Updates.h"
 #include "flashmsa/Runtime/Status.h"
 
 #include <chrono>
@@ -26,28 +27,30 @@ Expected<void *> Call::place(const Array &array) {
   return memory.get();
 }
 
-Error Call::addBuffer(const Array &array, Type type) {
-  FlashmsaBuffer &buffer = buffers.emplace_back(array.getBuffer());
-  if (!isa<TensorType>(type))
-    return Error::success();
-  return place(array).moveInto(buffer.data);
-}
-
-Error Call::addResults(TypeRange types, uint8_t fill) {
+Error Call::addResults(func::FuncOp source, ArrayRef<Array> arguments,
+                       uint8_t fill) {
   std::vector<FlashmsaBuffer> shapes = buffers;
-  shapes.resize(buffers.size() + types.size());
+  shapes.resize(buffers.size() + source.getNumResults());
   if (Error error = toError(function.resultShapes(shapes.data())))
     return error;
 
-  for (auto [shape, type] :
-       llvm::zip_equal(ArrayRef(shapes).take_back(types.size()), types)) {
+  for (unsigned n : llvm::seq(source.getNumResults())) {
+    BlockArgument updated = getUpdatedArgument(source, n);
+    size_t index = updated ? updated.getArgNumber() : buffers.size();
+    const FlashmsaBuffer &shape = shapes[index];
     Expected<Array> result =
         Array::create(static_cast<FlashmsaElementType>(shape.elementType),
                       ArrayRef(shape.sizes, shape.rank), fill);
     if (!result)
       return result.takeError();
-    if (Error error = addBuffer(results.emplace_back(std::move(*result)), type))
+    if (updated)
+      llvm::copy(arguments[index].getBytes(), result->getBytes().begin());
+    else
+      buffers.push_back(result->getBuffer());
+    if (Error error = place(results.emplace_back(std::move(*result)))
+                          .moveInto(buffers[index].data))
       return error;
+    resultData.push_back(buffers[index].data);
   }
   return Error::success();
 }
@@ -62,14 +65,18 @@ Error Call::addWorkspace(uint8_t fill) {
   return place(*hostWorkspace).moveInto(workspace);
 }
 
-Expected<Call> Call::prepare(FlashmsaFunction function, FunctionType type,
+Expected<Call> Call::prepare(FlashmsaFunction function, func::FuncOp source,
                              Target target, ArrayRef<Array> arguments,
                              uint8_t fill) {
   Call call(function, target);
-  for (auto [array, input] : llvm::zip_equal(arguments, type.getInputs()))
-    if (Error error = call.addBuffer(array, input))
-      return error;
-  if (Error error = call.addResults(type.getResults(), fill))
+  for (auto [n, array, type] :
+       llvm::enumerate(arguments, source.getArgumentTypes())) {
+    FlashmsaBuffer &buffer = call.buffers.emplace_back(array.getBuffer());
+    if (isa<TensorType>(type) && !source.getArgAttr(n, kUpdatedByAttr))
+      if (Error error = call.place(array).moveInto(buffer.data))
+        return error;
+  }
+  if (Error error = call.addResults(source, arguments, fill))
     return error;
   if (!target.isSimulated)
     if (Error error = call.addWorkspace(fill))
@@ -89,13 +96,11 @@ Error Call::run() {
   if (Error error = toError(runtime::synchronize()))
     return error;
 
-  for (auto [result, buffer] :
-       llvm::zip_equal(results, ArrayRef(buffers).take_back(results.size()))) {
+  for (auto [result, data] : llvm::zip_equal(results, resultData)) {
     MutableArrayRef<char> bytes = result.getBytes();
-    if (buffer.data != bytes.data())
+    if (data != bytes.data())
       if (Error error = toError(flashmsaRtCopyToHost(
-              bytes.data(), buffer.data, static_cast<int64_t>(bytes.size()),
-              nullptr)))
+              bytes.data(), data, static_cast<int64_t>(bytes.size()), nullptr)))
         return error;
   }
   return Error::success();

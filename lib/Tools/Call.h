@@ -8,16 +8,17 @@
 #include "flashmsa/Compiler/Target.h"
 #include "flashmsa/Runtime/Device.h"
 
-#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::flashmsa {
 
 /// A function with its arguments, results and workspace in the target's memory.
 class Call {
 public:
-  /// Every byte of the results and the workspace starts as `fill`.
+  /// Every byte of the results and the workspace starts as `fill`, but a result
+  /// that updates an argument starts as a copy of it, and takes its place.
   static llvm::Expected<Call> prepare(FlashmsaFunction function,
-                                      FunctionType type, Target target,
+                                      func::FuncOp source, Target target,
                                       ArrayRef<Array> arguments, uint8_t fill);
 
   /// Calls the function, and brings its results to the host.
@@ -35,8 +36,8 @@ private:
 
   /// The address of `array`, or of a copy on the GPU if that is the target.
   llvm::Expected<void *> place(const Array &array);
-  llvm::Error addBuffer(const Array &array, Type type);
-  llvm::Error addResults(TypeRange types, uint8_t fill);
+  llvm::Error addResults(func::FuncOp source, ArrayRef<Array> arguments,
+                         uint8_t fill);
   llvm::Error addWorkspace(uint8_t fill);
   int32_t launch();
 
@@ -45,6 +46,8 @@ private:
   /// The arguments, then the results.
   std::vector<FlashmsaBuffer> buffers;
   std::vector<Array> results;
+  /// Where each result is in the target's memory.
+  std::vector<void *> resultData;
   std::optional<Array> hostWorkspace;
   void *workspace = nullptr;
   int64_t workspaceBytes = 0;

@@ -23,10 +23,12 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-/// Two units in the last place of a 16-bit type. For wider types, what sums in
-/// another order and approximate exponentials give.
+/// One unit in the last place of an 8-bit type, and two of a 16-bit type. For
+/// wider types, what sums in another order and approximate exponentials give.
 static double getRelativeError(Type type) {
   Type element = getElementTypeOrSelf(type);
+  if (element.isFloat(8))
+    return 0x1p-3;
   if (element.isBF16())
     return 0x1p-6;
   if (element.isF16())

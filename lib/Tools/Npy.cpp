@@ -28,7 +28,8 @@ static constexpr llvm::StringLiteral kMagic = "\x93NUMPY";
 namespace {
 struct Dtype {
   llvm::endianness order;
-  /// 'b', 'i', 'u', 'f', or 'V' for plain bytes, as which NumPy saves bf16.
+  /// 'b', 'i', 'u', 'f', or 'V' for plain bytes, as which NumPy saves bf16 and
+  /// f8E4M3FN.
   char kind;
   unsigned bytes;
 
@@ -47,7 +48,7 @@ struct Header {
 
 std::optional<Dtype> Dtype::parse(StringRef text) {
   constexpr StringRef kKnown[] = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
-                                  "u4", "u8", "f2", "f4", "f8", "V2"};
+                                  "u4", "u8", "f2", "f4", "f8", "V1", "V2"};
   llvm::endianness order = llvm::endianness::native;
   if (text.consume_front("<"))
     order = llvm::endianness::little;
@@ -81,6 +82,8 @@ bool Dtype::convert(const char *element, Array &array, int64_t index) const {
     return llvm::isUInt<63>(bits)
                ? array.setInteger(index, static_cast<int64_t>(bits))
                : array.setFloat(index, static_cast<double>(bits));
+  if (bytes == 1)
+    return array.setFloat(index, decodeFloat8(bits));
   if (bytes == 2)
     return array.setFloat(
         index, (kind == 'V' ? runtime::kBF16 : runtime::kF16).decode(bits));
@@ -182,7 +185,9 @@ static Expected<Array> parseNpy(StringRef file, FlashmsaElementType type) {
   if (!header)
     return header.takeError();
   std::optional<Dtype> dtype = Dtype::parse(header->dtype);
-  if (!dtype || (dtype->kind == 'V' && type != FLASHMSA_BF16))
+  if (!dtype ||
+      (dtype->kind == 'V' &&
+       type != (dtype->bytes == 1 ? FLASHMSA_F8E4M3FN : FLASHMSA_BF16)))
     return createStringError("its dtype '" + header->dtype +
                              "' is not a boolean, integer or float of up to 64 "
                              "bits");
@@ -232,7 +237,7 @@ Error flashmsa::writeNpy(StringRef path, const Array &array) {
   static_assert(llvm::endianness::native == llvm::endianness::little);
   // Indexed by FlashmsaElementType.
   constexpr StringRef kDtypes[] = {"|b1", "|i1", "<i2", "<i4", "<i8",
-                                   "<f2", "",    "<f4", "<f8"};
+                                   "<f2", "",    "<f4", "<f8", "|V1"};
   std::string header = "{'descr': '" + kDtypes[array.getType()].str() +
                        "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.getShape())

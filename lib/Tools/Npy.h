@@ -10,7 +10,8 @@ namespace mlir::flashmsa {
 /// Reads a .npy file of booleans, integers or floats, converting to `type`.
 llvm::Expected<Array> readNpy(StringRef path, FlashmsaElementType type);
 
-/// Writes a .npy file. NumPy has no bf16, so that is written as f32.
+/// Writes a .npy file. NumPy has no bf16, so that is written as f32. Nor has
+/// it f8E4M3FN, which is written as plain bytes.
 llvm::Error writeNpy(StringRef path, const Array &array);
 
 } // namespace mlir::flashmsa

@@ -151,8 +151,8 @@ static Expected<Execution> execute(Source &source, func::FuncOp function,
   Expected<FlashmsaFunction> entry = (*program)->lookup(function.getName());
   if (!entry)
     return entry.takeError();
-  Expected<Call> call = Call::prepare(*entry, function.getFunctionType(),
-                                      options.target, inputs, fill);
+  Expected<Call> call =
+      Call::prepare(*entry, function, options.target, inputs, fill);
   if (!call)
     return call.takeError();
   FlashmsaSimulation simulation{};
@@ -182,8 +182,9 @@ static Expected<std::vector<Array>> readExpected(StringRef directory,
   std::vector<Array> arrays;
   for (auto [index, result] : llvm::enumerate(results)) {
     std::string path = getResultPath(directory, index);
+    bool widen = result.isFloat() && result.getType() != FLASHMSA_F8E4M3FN;
     Expected<Array> array =
-        readNpy(path, result.isFloat() ? FLASHMSA_F64 : result.getType());
+        readNpy(path, widen ? FLASHMSA_F64 : result.getType());
     if (!array)
       return array.takeError();
     if (array->getShape() != result.getShape())

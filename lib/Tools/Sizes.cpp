@@ -35,9 +35,23 @@ static bool isReadBesideOutput(OpOperand &operand) {
          });
 }
 
+static SmallVector<Role> getAppendRoles(AppendOp op, Value tensor,
+                                        size_t rank) {
+  if (tensor == op.getKey() || tensor == op.getValue())
+    return {Batch, KvHeads, Length, tensor == op.getKey() ? Dim : ValueDim};
+  if (tensor == op.getKeyCache() || tensor == op.getValueCache())
+    return {Batch, KvHeads, KvLength,
+            tensor == op.getKeyCache() ? Dim : ValueDim};
+  if (tensor == op.getKeyScale() || tensor == op.getValueScale())
+    return SmallVector<Role>(ArrayRef<Role>{Batch, KvHeads}.take_back(rank));
+  return SmallVector<Role>(ArrayRef<Role>{Batch, Position}.take_front(rank));
+}
+
 /// The roles of a tensor that is data and no table, or none.
 static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
   for (Operation *user : tensor.getUsers()) {
+    if (auto append = dyn_cast<AppendOp>(user))
+      return getAppendRoles(append, tensor, rank);
     auto attention = dyn_cast<AttentionOpInterface>(user);
     if (!attention)
       continue;

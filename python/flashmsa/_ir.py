@@ -24,6 +24,7 @@ ELEMENT_TYPES = {
     torch.bfloat16: ElementType("bf16", 6),
     torch.float32: ElementType("f32", 7),
     torch.float64: ElementType("f64", 8),
+    torch.float8_e4m3fn: ElementType("f8E4M3FN", 9),
 }
 
 
@@ -119,13 +120,20 @@ def operation(
 
 
 def source(
-    name: str, arguments: Sequence[Value], body: Sequence[str], results: Sequence[Value]
+    name: str,
+    arguments: Sequence[Value],
+    body: Sequence[str],
+    results: Sequence[Value],
+    updated: Sequence[Value] = (),
 ) -> Source:
-    parameters = ", ".join(f"{value.name}: {value.type}" for value in arguments)
+    """The first results are left in the arguments that `updated` lists, and have no buffers."""
+    marks = {value: f" {{flashmsa.updated_by = {n}}}" for n, value in enumerate(updated)}
+    parameters = ", ".join(f"{x.name}: {x.type}{marks.get(x, '')}" for x in arguments)
     lines = [
         f"func.func @{name}({parameters}) -> ({types(results)}) {{",
         *body,
         f"return {names(results)} : {types(results)}",
     ]
-    codes = (ELEMENT_TYPES[value.type.dtype].code for value in (*arguments, *results))
+    buffers = *arguments, *results[len(updated) :]
+    codes = (ELEMENT_TYPES[value.type.dtype].code for value in buffers)
     return Source(name, "\n  ".join(lines) + "\n}\n", bytes(codes))

@@ -9,8 +9,9 @@ def PrepareFunctionsPass
   let description = [{
     Refuses a public function that the C interface cannot express: for its name,
     the type of an argument or result, or a call that was not inlined. Marks
-    tensor arguments read-only, because they are the caller's, and decomposes
-    the `linalg` ops that stand for several loop nests, such as `softmax`.
+    tensor arguments read-only, because they are the caller's, unless they have
+    `flashmsa.updated_by`. Decomposes the `linalg` ops that stand for several
+    loop nests, such as `softmax`.
     Writes `math.clampf` as selections, and makes a loop around attention carry
     its tensors in place.
   }];
@@ -29,6 +30,9 @@ def ResultsToArgumentsPass
     `flashmsa.result`, whose sizes are checked. It takes the place of the
     result's allocation if every user of that accepts any layout. Otherwise the
     result is copied to it.
+
+    A result that an argument names with `flashmsa.updated_by` gets no new
+    argument. It is copied to that one, last of all, unless it is already there.
 
     For a function `f`, derives `f_result_shapes`, which makes the checks of `f`
     and returns the sizes of all results. A size that depends on the contents
@@ -81,6 +85,17 @@ def LowerToLoopsPass : Pass<"flashmsa-lower-to-loops", "::mlir::func::FuncOp"> {
     "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect"
   ];
+}
+
+def ExpandFloat8Pass : Pass<"flashmsa-expand-float8"> {
+  let summary = "Writes conversions of f8E4M3FN as arithmetic on bits";
+  let description = [{
+    LLVM has no 8-bit float, and only moves one as a byte. Widening is exact.
+    Narrowing rounds to the nearest value and ties to even, and gives NaN for
+    what rounds past 448, as folding does. Any other arithmetic on a scalar of
+    that type is an error. Vectors are left to the target.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
 def OutlineLoopsPass : Pass<"flashmsa-outline-loops", "::mlir::ModuleOp"> {

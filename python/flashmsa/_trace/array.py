@@ -98,8 +98,9 @@ def table_argument(variable: Variable) -> Value:
 
 
 def check_dtype(dtype: torch.dtype) -> None:
-    if dtype not in ELEMENT_TYPES:
-        supported = ", ".join(str(dtype).removeprefix("torch.") for dtype in ELEMENT_TYPES)
+    dtypes = [dtype for dtype in ELEMENT_TYPES if dtype != torch.float8_e4m3fn]
+    if dtype not in dtypes:
+        supported = ", ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
         raise TraceError(f"{dtype} is not supported; convert the tensor to one of {supported}")
 
 

@@ -1,6 +1,7 @@
 flashmsa_library(FlashMSADialect
   AttentionOps.cpp
   AttentionTypes.cpp
+  CacheOps.cpp
   Clauses.cpp
   FlashMSADialect.cpp
   MaskOps.cpp)

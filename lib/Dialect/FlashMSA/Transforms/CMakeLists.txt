@@ -1,4 +1,5 @@
 flashmsa_library(FlashMSATransforms
+  BufferizeAppend.cpp
   CheckSizes.cpp
   Derivatives.cpp
   DeriveBackward.cpp

@@ -1,2 +1,3 @@
 include "flashmsa/Dialect/FlashMSA/IR/AttentionOps.td"
+include "flashmsa/Dialect/FlashMSA/IR/CacheOps.td"
 include "flashmsa/Dialect/FlashMSA/IR/MaskOps.td"

@@ -1,0 +1,58 @@
+"""`flashmsa.quantize` and its inverse."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+FLOAT8 = torch.float8_e4m3fn
+_MOST = torch.finfo(FLOAT8).max
+
+
+def quantize(x: Tensor, per: Literal["tensor", "head"] = "tensor") -> tuple[Tensor, Tensor]:
+    """Rounds `x` to float8_e4m3fn, scaled so that its greatest finite magnitude becomes 448.
+
+    An infinity saturates and NaN stays NaN; neither affects the scale. Zeros get a scale of 1.
+
+    Args:
+        x: A tensor of float16, bfloat16 or float32.
+        per: "tensor" for one scale, or "head" for one for each head of
+            [batch, heads, length, dim].
+
+    Returns:
+        x / scale, and the float32 scale of shape [] or [heads]. Neither has a gradient.
+    """
+    if not isinstance(x, Tensor) or x.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        raise TypeError(f"x must be a tensor of float16, bfloat16 or float32, but got {_kind(x)}")
+    if per not in ("tensor", "head"):
+        raise ValueError(f'per is {per!r}; use "tensor" or "head"')
+    if per == "head" and x.ndim != 4:
+        raise ValueError(f"x has shape {list(x.shape)}; make it [batch, heads, length, dim]")
+    x = x.detach()
+    axes = (0, 2, 3) if per == "head" else ()
+    finite = x.abs().nan_to_num_(0, 0)
+    top = (finite.amax(axes) if x.numel() else finite.sum(axes)).float()
+    scale = torch.where(top == 0, 1, (top / _MOST).clamp(min=torch.finfo(torch.float32).tiny))
+    return (x.float() / _per_element(scale)).clamp_(-_MOST, _MOST).to(FLOAT8), scale
+
+
+def dequantize(x: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """x · scale, for `x` of float8_e4m3fn and a float32 scale of [], [heads] or [batch, heads]."""
+    if not isinstance(x, Tensor) or x.dtype != FLOAT8:
+        raise TypeError(f"x must be a tensor of float8_e4m3fn, but got {_kind(x)}")
+    if not isinstance(scale, Tensor) or scale.dtype != torch.float32:
+        raise TypeError(f"scale must be a tensor of float32, but got {_kind(scale)}")
+    if scale.ndim and (x.ndim != 4 or scale.shape not in (x.shape[1:2], x.shape[:2])):
+        raise ValueError(
+            f"scale has shape {list(scale.shape)} and x has {list(x.shape)}; make the scale [], "
+            "or [heads] or [batch, heads] for x of [batch, heads, length, dim]"
+        )
+    return (x.float() * _per_element(scale)).to(dtype)
+
+
+def _per_element(scale: Tensor) -> Tensor:
+    return scale[..., None, None] if scale.ndim else scale
+
+
+def _kind(x: object) -> str:
+    return str(x.dtype) if isinstance(x, Tensor) else type(x).__name__
