@@ -40,9 +40,10 @@ public:
                   return select(eq(x[2], 0), 0, x[2] / x[0] * x[1]);
                 });
 
-    Value dp = forLivePairs({}, [&](ArrayRef<Expr> pair, ArrayRef<Expr>) {
-      return dot(outputGrad, v, pair);
-    });
+    Value dp =
+        applyWeight(forLivePairs({}, [&](ArrayRef<Expr> pair, ArrayRef<Expr>) {
+          return dot(outputGrad, v, pair);
+        }));
     Value deltas = getDeltas(dp, shares);
     Value ds = generic("bhij", {{p, "bhij"}, {deltas, "bhi"}}, {dp, "bhij"},
                        [](ArrayRef<Expr> x) {
@@ -64,9 +65,12 @@ public:
     SmallVector<Value> results = {
         round(sumOverKeys(ds, k), scale, op.getQueryGrad()),
         round(sumOverQueries(ds, q), scale, op.getKeyGrad()),
-        round(sumOverQueries(p, outputGrad), one, op.getValueGrad())};
+        round(sumOverQueries(applyWeight(p), outputGrad), one,
+              op.getValueGrad())};
     for (auto [sums, result] : llvm::zip(wrtGrads, op.getWrtGrads()))
       results.push_back(round(sums, one, result));
+    if (Value result = op.getSinksGrad())
+      results.push_back(round(sumSinkGradients(shares, deltas), one, result));
     return results;
   }
 
@@ -102,10 +106,23 @@ private:
         });
   }
 
+  /// A sink is a key whose value is 0.
+  Value sumSinkGradients(Value shares, Value deltas) {
+    return generic(
+        "hbi",
+        {{tops, "bhi"}, {totals, "bhi"}, {shares, "bhi"}, {deltas, "bhi"}},
+        {filled(rowSizes[kHeads], 0), "h"}, [&](ArrayRef<Expr> x) {
+          Expr weight =
+              weigh(getSink({position(1), position(0), position(2)}), x[0]);
+          return accumulate(
+              x[4], select(eq(weight, 0), 0, weight / x[1] * x[2]), -x[3]);
+        });
+  }
+
   Expr pullBack(ArrayRef<Expr> pair, Expr s, Expr scoreGrad,
                 GradientSink sink) {
     Exprs arguments = {toF32(s)};
-    llvm::append_range(arguments, pair);
+    llvm::append_range(arguments, getPosition(pair));
     return toF64(
         emitScoreGradient(*this, op, arguments, toF32(scoreGrad), sink));
   }
@@ -151,24 +168,40 @@ private:
   /// For each key, the sum over its group's queries of `pairs` times a row of
   /// `data`.
   Value sumOverQueries(Value pairs, Value data) {
-    Exprs sizes = {pairSizes[kBatch], pairSizes[kHeads], pairSizes.back(),
-                   dim(data, kDim)};
-    Value byHead = generic(
-        "bhijd", {{pairs, "bhij"}, {data, "bhid"}}, {filled(sizes, 0), "bhjd"},
-        [](ArrayRef<Expr> x) { return accumulate(x[2], x[0], x[1]); });
-
-    sizes[kHeads] = dim(op.getKey(), kHeads);
+    Value byHead = sumOverRows(pairs, data);
+    Exprs sizes = sizesOf(op.getKey());
+    sizes[kDim] = dim(data, kDim);
     Expr members = pairSizes[kHeads] / max(sizes[kHeads], 1);
+    // Packed keys meet the queries of every batch.
+    Expr batches = keyPlaces.isPacked() ? pairSizes[kBatch] : index(1);
     return generic(
         "bhjd", {}, {filled(sizes, 0), "bhjd"}, [&](ArrayRef<Expr> x) {
           Exprs at = positions(4);
-          Expr first = at[kHeads] * members;
-          auto addHead = [&](Expr h, ArrayRef<Expr> sum) -> Exprs {
-            at[kHeads] = h;
-            return {sum[0] + read(byHead, at)};
+          auto add = [&](Expr n, ArrayRef<Expr> sum) -> Exprs {
+            Expr b = at[kBatch] + n / members,
+                 h = at[kHeads] * members + n % members;
+            return {sum[0] + read(byHead, {b, h, at[kLength], at[kDim]})};
           };
-          return forLoop(first, first + members, 1, x[0], addHead)[0];
+          return forLoop(0, batches * members, 1, x[0], add)[0];
         });
+  }
+
+  /// The same for each query head, and each batch that holds one set of keys.
+  Value sumOverRows(Value pairs, Value data) {
+    Exprs sizes = {pairSizes[kBatch], pairSizes[kHeads], pairSizes.back(),
+                   dim(data, kDim)};
+    if (!queryPlaces.isPacked() || keyPlaces.isPacked())
+      return generic("bhijd", {{pairs, "bhij"}, {data, "bhid"}},
+                     {filled(sizes, 0), "bhjd"}, [](ArrayRef<Expr> x) {
+                       return accumulate(x[2], x[0], x[1]);
+                     });
+    sizes[kBatch] = sequences.count;
+    return generic("shbijd", {{pairs, "bhij"}, {data, "bhid"}},
+                   {filled(sizes, 0), "shjd"}, [&](ArrayRef<Expr> x) {
+                     Expr isOwn =
+                         eq(getKeyBatch(position(2), position(3)), position(0));
+                     return accumulate(x[2], select(isOwn, x[0], 0), x[1]);
+                   });
   }
 
   /// `factor` times `sums`, with the type of `result`.

@@ -1,6 +1,7 @@
 flashmsa_library(FlashMSAToLinalg
   Backward.cpp
   Decompose.cpp
+  Places.cpp
   Softmax.cpp
   LINK
   FlashMSADialect

@@ -31,7 +31,7 @@ static Expr normalize(Expr sum, Expr total, Type element) {
 
 static void decompose(AttentionOp op) {
   Softmax e(op);
-  Value sums = e.sumOverKeys(e.weights, e.v);
+  Value sums = e.sumOverKeys(e.applyWeight(e.weights), e.v);
   Exprs sizes = e.sizesOf(sums);
   Value output = e.generic(
       "bhid", {{sums, "bhid"}, {e.totals, "bhi"}},

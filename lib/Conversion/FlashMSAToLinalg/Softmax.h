@@ -3,8 +3,7 @@
 #ifndef FLASHMSA_LIB_CONVERSION_FLASHMSATOLINALG_SOFTMAX_H
 #define FLASHMSA_LIB_CONVERSION_FLASHMSATOLINALG_SOFTMAX_H
 
-#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
-#include "flashmsa/Support/TensorEmitter.h"
+#include "Places.h"
 
 #include <limits>
 
@@ -24,6 +23,9 @@ Expr logSumExp(Expr top, Expr total);
 Expr accumulate(Expr sum, Expr weight, Expr value);
 
 /// Emits the softmax of every row, where both passes of attention start.
+///
+/// A pair is the batch, head and row where its query is stored, and the row
+/// where its key is. Pages are gathered first.
 class Softmax : public TensorEmitter {
 public:
   explicit Softmax(AttentionOpInterface op);
@@ -41,6 +43,21 @@ public:
   /// For each query, the sum over the keys of `pairs` times a row of `data`.
   Value sumOverKeys(Value pairs, Value data);
 
+  /// `pairs`, times what the weight region gives for those that are not 0.
+  Value applyWeight(Value pairs);
+
+  /// The batch of the keys that a row of queries meets.
+  Expr getKeyBatch(Expr b, Expr i);
+
+  /// The b, h, i and j that regions take for `pair`.
+  Exprs getPosition(ArrayRef<Expr> pair);
+
+  /// The logit that a row has beside those of its keys.
+  Expr getSink(ArrayRef<Expr> row);
+
+  AttentionOpInterface attention;
+  Sequences sequences;
+  Places queryPlaces, keyPlaces;
   Value q, k, v;
   Expr scale;
   /// [batch, heads, q_length], and the same with kv_length after it.
@@ -49,7 +66,9 @@ public:
   Value weights, tops, totals;
 
 private:
-  Expr getLogit(AttentionOpInterface op, ArrayRef<Expr> pair);
+  /// An operand in f32, with its pages gathered and its scale applied.
+  Value load(Value data, Clause scaleClause);
+  Expr getLogit(ArrayRef<Expr> pair);
 
   Expr group;
 };
