@@ -111,7 +111,7 @@ private:
     return generic(
         "hbi",
         {{tops, "bhi"}, {totals, "bhi"}, {shares, "bhi"}, {deltas, "bhi"}},
-        {filled(rowSizes[kHeads], 0), "h"}, [&](ArrayRef<Expr> x) {
+        {filled(Exprs{rowSizes[kHeads]}, 0), "h"}, [&](ArrayRef<Expr> x) {
           Expr weight =
               weigh(getSink({position(1), position(0), position(2)}), x[0]);
           return accumulate(

@@ -48,13 +48,21 @@ LogicalResult DropoutOp::verify() {
   return success();
 }
 
+static LogicalResult verifyInAttention(Operation *op) {
+  if (op->getParentOfType<AttentionOpInterface>())
+    return success();
+  return op->emitOpError("takes its lengths from a 'flashmsa.attention'; "
+                         "move it into that op's mask or score region");
+}
+
+LogicalResult AlignmentOp::verify() { return verifyInAttention(*this); }
+
 LogicalResult flashmsa::detail::verifyNamedMask(Operation *op,
                                                 ArrayRef<MaskParameter> list,
                                                 ArrayRef<int64_t> statics,
                                                 ValueRange dynamics) {
-  if (!op->getParentOfType<AttentionOpInterface>())
-    return op->emitOpError("takes its lengths from a 'flashmsa.attention'; "
-                           "move it into that op's mask or score region");
+  if (failed(verifyInAttention(op)))
+    return failure();
   if (statics.size() != list.size() ||
       llvm::count(statics, ShapedType::kDynamic) != std::ssize(dynamics))
     return op->emitOpError()

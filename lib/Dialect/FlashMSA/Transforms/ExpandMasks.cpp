@@ -167,21 +167,23 @@ static void absorb(AttentionOpInterface op, Clause clause) {
   op.eraseClause(clause);
 }
 
-/// The result of the named mask `op`, for the pair that its region takes.
+/// The result of a named mask or an alignment, in the region that takes `pair`.
 static Expr emitNamedMask(Operation *op, AttentionOpInterface attention,
                           const Sequences &sequences, ArrayRef<Expr> pair) {
   Expr b = pair[kBatch];
   Emitter &e = b.getEmitter();
   Value queryOffset = attention.getClause(kQueryOffset);
-  Expr p = e(op->getOperand(0)), j = e(op->getOperand(1));
   Expr keysEnd =
       attention.getClause(kKeyPositions)
           ? getOffset(queryOffset, b) + sequences.queries.getLength(b)
           : sequences.keys.getLength(b);
   if (Value keyOffset = attention.getClause(kKeyOffset))
     keysEnd = keysEnd + getOffset(keyOffset, b);
-  if (!queryOffset)
-    p = p + (keysEnd - sequences.queries.getLength(b));
+  Expr alignment =
+      queryOffset ? e.index(0) : keysEnd - sequences.queries.getLength(b);
+  if (isa<AlignmentOp>(op))
+    return alignment;
+  Expr p = e(op->getOperand(0)) + alignment, j = e(op->getOperand(1));
   return TypeSwitch<Operation *, Expr>(op)
       .Case<CausalOp, WindowOp, GlobalTokensOp, GlobalTokensAtOp, PrefixOp,
             DilatedOp, StridedOp, RandomBlocksOp, DocumentsOp, BlocksOp>(
@@ -194,7 +196,7 @@ void expandMasks(AttentionOpInterface attention) {
   for (Region &region : attention->getRegions())
     region.walk([&](Operation *op) {
       auto dropout = dyn_cast<DropoutOp>(op);
-      if (!(dropout || op->hasTrait<NamedMask>()) ||
+      if (!(dropout || isa<AlignmentOp>(op) || op->hasTrait<NamedMask>()) ||
           op->getParentOfType<AttentionOpInterface>() != attention)
         return;
       if (!dropout && !sequences)

@@ -77,12 +77,13 @@ static LogicalResult verifySupported(Operation *op) {
   if (isa<CallOpInterface>(op))
     return op->emitOpError("cannot be lowered in a mask or score region; "
                            "call a function that can be inlined");
-  bool known = isa_and_present<arith::ArithDialect, math::MathDialect>(
-                   op->getDialect()) ||
-               isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::ConditionOp,
-                   scf::YieldOp, tensor::ExtractOp, tensor::DimOp,
-                   memref::LoadOp, memref::DimOp, DropoutOp, YieldOp>(op) ||
-               op->hasTrait<NamedMask>();
+  bool known =
+      isa_and_present<arith::ArithDialect, math::MathDialect>(
+          op->getDialect()) ||
+      isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::ConditionOp, scf::YieldOp,
+          tensor::ExtractOp, tensor::DimOp, memref::LoadOp, memref::DimOp,
+          AlignmentOp, DropoutOp, YieldOp>(op) ||
+      op->hasTrait<NamedMask>();
   if (!known)
     return op->emitOpError(
         "cannot be lowered in a mask or score region; use scalar 'arith' and "

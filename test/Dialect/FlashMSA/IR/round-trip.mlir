@@ -109,3 +109,36 @@ func.func @offsets(%x: !x, %scale: f32, %rows: tensor<?xi32>, %column: index, %h
       : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x)
   return
 }
+
+// Clauses are read in any order, and printed in one.
+// CHECK-LABEL: @clauses
+// CHECK-NEXT: q_offset(%arg3 : tensor<?xi32>) q_lengths(%arg3 : tensor<?xi32>) kv_lengths(%arg3 : tensor<?xi32>)
+// CHECK-SAME: cu_seqlens_q(%arg2 : tensor<?xi64>) page_table(%arg4 : tensor<?x?xi32>)
+// CHECK-SAME: kv_positions(%arg4 : tensor<?x?xi32>) q_scale(%arg5 : tensor<1x4xf32>)
+// CHECK-SAME: k_scale(%arg5 : tensor<1x4xf32>) v_scale(%arg5 : tensor<1x4xf32>) {flashmsa.queries = "short"} :
+!pool = tensor<9x4x16x64xf8E4M3FN>
+!counts = tensor<?xi32>
+!table = tensor<?x?xi32>
+!scales = tensor<1x4xf32>
+func.func @clauses(%q: !x, %pool: !pool, %starts: tensor<?xi64>, %n: !counts, %table: !table, %s: !scales) {
+  %out, %lse = flashmsa.attention %q, %pool, %pool
+      v_scale(%s : !scales) k_scale(%s : !scales) q_scale(%s : !scales)
+      page_table(%table : !table) kv_positions(%table : !table) cu_seqlens_q(%starts : tensor<?xi64>)
+      kv_lengths(%n : !counts) q_lengths(%n : !counts) q_offset(%n : !counts)
+      {flashmsa.queries = "short"} : (!x, !pool, !pool) -> (!x, !lse)
+  return
+}
+
+// CHECK-LABEL: @sinks_and_weight
+// CHECK-NEXT: %dq, %dk, %dv, %dsinks = flashmsa.attention_backward
+// CHECK-SAME: cu_seqlens_kv(%arg2 : tensor<?xi32>) sinks(%arg3 : tensor<4xbf16>) weight(%b, %h, %i, %j) {
+// CHECK-NEXT: flashmsa.dropout %b, %h, %i, %j rate %arg4 seed %arg5
+func.func @sinks_and_weight(%x: !x, %lse: !lse, %starts: !counts, %sinks: tensor<4xbf16>, %rate: f32, %seed: i64) {
+  %d:4 = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x
+      cu_seqlens_kv(%starts : !counts) sinks(%sinks : tensor<4xbf16>)
+      weight(%b, %h, %i, %j) {
+        %w = flashmsa.dropout %b, %h, %i, %j rate %rate seed %seed
+        flashmsa.yield %w : f32
+      } : (!x, !x, !x, !x, !lse, !x) -> (!x, !x, !x, tensor<4xf32>)
+  return
+}

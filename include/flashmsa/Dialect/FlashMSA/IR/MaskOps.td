@@ -41,6 +41,13 @@ class FlashMSA_NamedMaskOp<string mnemonic, list<MaskParameter> named,
   }];
 }
 
+def FlashMSA_AlignmentOp : FlashMSA_Op<"alignment", [NoMemoryEffect]> {
+  let summary = "p − i: what named masks add to a query's position";
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+  let hasVerifier = 1;
+}
+
 def FlashMSA_CausalOp : FlashMSA_NamedMaskOp<"causal", []> {
   let summary = "j ≤ p";
 }
