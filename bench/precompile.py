@@ -33,7 +33,7 @@ def precompile(jobs: Sequence[Job], device: str) -> list[float | None]:
                 futures[n] = pool.submit(_compile_flex, workload, contender, device)
         for n, (workload, contender) in enumerate(jobs):
             if contender.name == FLASHMSA:
-                for text in sources(workload, contender.timed_pass):
+                for text in sources(workload, contender.timed_pass, target):
                     key = text, contender.options
                     if key not in programs:
                         programs[key] = pool.submit(_compile_flashmsa, *key, target)
@@ -42,10 +42,12 @@ def precompile(jobs: Sequence[Job], device: str) -> list[float | None]:
     return [done.get(n) for n in range(len(jobs))]
 
 
-def sources(workload: Workload, timed_pass: str) -> list[str]:
+def sources(workload: Workload, timed_pass: str, target: str = "cpu") -> list[str]:
     """The programs that a pass of flashmsa needs. The timed one comes last."""
     q, k, v, mask, score_mod = workload.shrunk(128).inputs("cpu")
-    source = functools.partial(flashmsa.to_mlir, q, k, v, mask=mask, score_mod=score_mod)
+    source = functools.partial(
+        flashmsa.to_mlir, q, k, v, mask=mask, score_mod=score_mod, target=target
+    )
     if timed_pass == FORWARD:
         return [source()]
     backward = source(backward=True, deterministic=timed_pass == DETERMINISTIC)

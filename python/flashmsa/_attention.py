@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
 
 from . import compiler
 from ._autograd import attend
-from ._operands import autocast, check_operands, parameters
+from ._operands import autocast, check_operands
+from ._parameters import parameters
 from ._trace.attention import Call, trace_attention
 from ._trace.replay import Binder
 from ._variant import Variant
@@ -26,50 +27,45 @@ _MAX_TRACES_PER_KEY = 64
 _traces: dict[object, tuple[tuple[Binder, Variant], ...]] = {}
 
 
+class Options(TypedDict, total=False):
+    """The keywords of `attention` that leave the type of its result as it is."""
+
+    mask: MaskFunction | Tensor | None
+    score_mod: ScoreFunction | None
+    scale: float | None
+    sinks: Tensor | None
+    dropout_p: float
+    q_lengths: Tensor | None
+    kv_lengths: Tensor | None
+    cu_seqlens_q: Tensor | None
+    cu_seqlens_kv: Tensor | None
+    page_table: Tensor | None
+    q_offset: int | Tensor | None
+    kv_offset: int | Tensor | None
+    head_offset: int
+    kv_positions: Tensor | None
+    q_scale: float | Tensor | None
+    k_scale: float | Tensor | None
+    v_scale: float | Tensor | None
+    deterministic: bool
+
+
 @overload
 def attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     *,
-    mask: MaskFunction | Tensor | None = None,
-    score_mod: ScoreFunction | None = None,
-    scale: float | None = None,
-    q_offset: int | Tensor | None = None,
-    kv_offset: int | Tensor | None = None,
-    head_offset: int = 0,
-    deterministic: bool = False,
     return_lse: Literal[False] = False,
+    **options: Unpack[Options],
 ) -> Tensor: ...
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    mask: MaskFunction | Tensor | None = None,
-    score_mod: ScoreFunction | None = None,
-    scale: float | None = None,
-    q_offset: int | Tensor | None = None,
-    kv_offset: int | Tensor | None = None,
-    head_offset: int = 0,
-    deterministic: bool = False,
-    return_lse: Literal[True],
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    mask: MaskFunction | Tensor | None = None,
-    score_mod: ScoreFunction | None = None,
-    scale: float | None = None,
-    q_offset: int | Tensor | None = None,
-    kv_offset: int | Tensor | None = None,
-    head_offset: int = 0,
-    deterministic: bool = False,
-    return_lse: bool,
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: Unpack[Options]
 ) -> Result: ...
 def attention(
     q: Tensor,
@@ -79,9 +75,20 @@ def attention(
     mask: MaskFunction | Tensor | None = None,
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
+    sinks: Tensor | None = None,
+    dropout_p: float = 0.0,
+    q_lengths: Tensor | None = None,
+    kv_lengths: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_kv: Tensor | None = None,
+    page_table: Tensor | None = None,
     q_offset: int | Tensor | None = None,
     kv_offset: int | Tensor | None = None,
     head_offset: int = 0,
+    kv_positions: Tensor | None = None,
+    q_scale: float | Tensor | None = None,
+    k_scale: float | Tensor | None = None,
+    v_scale: float | Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
 ) -> Result:
@@ -90,16 +97,31 @@ def attention(
     Args:
         q: [batch, q_heads, q_length, dim] of float16, bfloat16 or float32, with any strides.
         k: [batch, kv_heads, kv_length, dim], where kv_heads divides q_heads.
-        v: [batch, kv_heads, kv_length, value_dim].
+        v: [batch, kv_heads, kv_length, value_dim]. k and v may both be float8_e4m3fn, under a q
+            of that or of 16 bits.
         mask: True where a query attends to a key: a function (b, h, q_idx, kv_idx), a mask from
             `flashmsa.masks`, or a boolean tensor that broadcasts to
             [batch, q_heads, q_length, kv_length].
         score_mod: A function (score, b, h, q_idx, kv_idx) that changes each scaled score.
         scale: 1/√dim by default.
+        sinks: [q_heads]: a logit for each head, which joins the softmax's denominator.
+        dropout_p: The share of the weights to drop, by a seed from PyTorch's generator.
+        q_lengths: [sequences] of int32 or int64: how many of each sequence's queries are in use.
+        kv_lengths: The same for keys and values. What lies past a length has no effect.
+        cu_seqlens_q: [sequences + 1]: where each sequence starts in a q of [1, heads, total, dim].
+        cu_seqlens_kv: The same for k and v.
+        page_table: [sequences, pages]: each sequence's pages in a k and v of
+            [pool, kv_heads, page_size, dim], where page_size is a power of two.
         q_offset: What functions and named masks see added to a query's row: an integer, or a
             tensor with one for each sequence. With it, named masks do no alignment of their own.
         kv_offset: The same for a key's row.
         head_offset: The same for the head: an integer.
+        kv_positions: [sequences, kv_length] or [sequences, kv_heads, kv_length]: what functions and
+            named masks see in place of a key's row. It needs a `q_offset`.
+        q_scale: A factor for the elements of q: a number, or a float32 tensor of shape [], [heads]
+            or [sequences, heads].
+        k_scale: The same for k.
+        v_scale: The same for v.
         deterministic: Whether gradients must have the same bits in every run, as they also do
             under `torch.use_deterministic_algorithms`. The output always has.
         return_lse: Whether to return the log-sum-exp of each row too.
@@ -109,22 +131,31 @@ def attention(
         asked for the log-sum-exp, [batch, q_heads, q_length] of float32. A row in which every key
         is masked has output 0 and log-sum-exp −∞.
     """
+    keywords = {
+        "scale": scale, "sinks": sinks, "dropout_p": dropout_p,
+        "q_lengths": q_lengths, "kv_lengths": kv_lengths,
+        "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_kv": cu_seqlens_kv, "page_table": page_table,
+        "q_offset": q_offset, "kv_offset": kv_offset, "head_offset": head_offset,
+        "kv_positions": kv_positions, "q_scale": q_scale, "k_scale": k_scale, "v_scale": v_scale,
+    }  # fmt: skip
     if torch.compiler.is_dynamo_compiling():
         from ._graph import attention_in_graph
 
-        numbers = scale, q_offset, kv_offset, head_offset
-        return attention_in_graph(q, k, v, mask, score_mod, numbers, deterministic, return_lse)
+        return attention_in_graph(q, k, v, mask, score_mod, keywords, deterministic, return_lse)
 
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     try:
-        given = parameters(q, scale, q_offset, kv_offset, head_offset)
+        given = parameters(q, k, keywords)
         key = (
             (q.dtype, k.dtype, v.dtype, q.device, k.device, v.device),
             (int(q.shape[3]), int(v.shape[3])),
             getattr(mask, "__code__", type(mask)),
             getattr(score_mod, "__code__", type(score_mod)),
-            *[(name, getattr(value, "dtype", None)) for name, value in given.items()],
+            *[
+                (name, x.dtype, x.ndim) if isinstance(x, Tensor) else name
+                for name, x in given.items()
+            ],
         )
     except (AttributeError, IndexError, RuntimeError):
         check_operands(q, k, v)
@@ -132,7 +163,7 @@ def attention(
     operands = (q, k, v, *given.values())
 
     for bind, variant in _traces.get(key, ()):
-        captures = bind(q, k, mask, score_mod)
+        captures = bind(q, k, mask, score_mod, given)
         if captures is not None:
             return attend(variant, operands + captures, deterministic, return_lse)
     variant, captures = _prepare(key, Call(q, k, v, mask, score_mod, given))
@@ -144,28 +175,28 @@ def to_mlir(
     k: Tensor,
     v: Tensor,
     *,
-    mask: MaskFunction | Tensor | None = None,
-    score_mod: ScoreFunction | None = None,
-    scale: float | None = None,
-    q_offset: int | Tensor | None = None,
-    kv_offset: int | Tensor | None = None,
-    head_offset: int = 0,
-    deterministic: bool = False,
     return_lse: bool = False,
     backward: bool = False,
+    target: str | None = None,
+    **options: Unpack[Options],
 ) -> str:
     """The function that `attention` compiles for the same arguments, in the flashmsa dialect.
 
     With `backward`, the function that computes the gradients of a loss that uses every result.
+    With a `target`, the function for tensors like these on that target.
     """
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"to_mlir() got an unexpected keyword argument '{unknown[0]}'")
     check_operands(q, k, v)
-    given = parameters(q, scale, q_offset, kv_offset, head_offset)
-    variant, captures, _ = trace_attention(Call(q, k, v, mask, score_mod, given))
+    given = parameters(q, k, options, draws=False)
+    call = Call(q, k, v, options.get("mask"), options.get("score_mod"), given)
+    variant, captures, _ = trace_attention(call)
     if not backward:
-        return variant.forward(return_lse).text
+        is_plain = compiler.runs_reference(q) if target is None else target == "cpu"
+        return variant.forward(return_lse, None if is_plain else variant.queries(q)).text
     arguments = (q, k, v, *given.values(), *captures)
     wrt = variant.wrt(n for n, x in enumerate(arguments) if getattr(x, "requires_grad", False))
-    return variant.backward(return_lse, wrt, deterministic).text
+    return variant.backward(return_lse, wrt, options.get("deterministic", False)).text
 
 
 def _prepare(key: object, call: Call) -> tuple[Variant, tuple[Any, ...]]:

@@ -10,8 +10,9 @@ from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_s
 
 from ._attention import Result, attention
 from ._autograd import attend
-from ._operands import autocast, check_operands, parameters
+from ._operands import autocast, check_operands
 from ._operators import empty_results
+from ._parameters import parameters
 from ._trace import deferred
 from ._trace.attention import Call, trace_graph
 
@@ -27,20 +28,18 @@ def attention_in_graph(
     v: Tensor,
     mask: Any,
     score_mod: Any,
-    numbers: tuple[Any, ...],
+    keywords: dict[str, Any],
     deterministic: bool,
     return_lse: bool,
 ) -> Result:
-    """`numbers` are the scale and the three offsets."""
     if not torch.compiler.is_dynamo_compiling():
         # Dynamo has met something below that breaks its graph, so the whole call stays outside.
-        options = dict(zip(("scale", "q_offset", "kv_offset", "head_offset"), numbers, strict=True))
-        options |= {"deterministic": deterministic, "return_lse": return_lse}
+        options = keywords | {"deterministic": deterministic, "return_lse": return_lse}
         return _outside_graph(q, k, v, mask=mask, score_mod=score_mod, **options)
 
     q, k, v = autocast(q, k, v)
     check_operands(q, k, v)
-    given = parameters(q, *numbers)
+    given = parameters(q, k, keywords)
     if mask is not None and not isinstance(mask, Tensor):
         mask = _apply(mask, q, _POSITIONS)
     if score_mod is not None:
@@ -77,7 +76,8 @@ def _attend(
 ) -> Any:
     if deferred.is_inferring_shapes():
         # The results require a gradient if any of these does.
-        total = sum((x.sum() for x in (k, v, *(score or ())) if isinstance(x, Tensor)), q.sum())
+        inputs = (k, v, *given.values(), *(score or ()))
+        total = sum((x.float().sum() for x in inputs if isinstance(x, Tensor)), q.float().sum())
         return tuple(result.copy_(total) for result in empty_results(q, k, v))
     functions = [deferred.function(*x) if isinstance(x, tuple) else x for x in (mask, score)]
     variant, captures, _ = trace_graph(Call(q, k, v, functions[0], functions[1], given))

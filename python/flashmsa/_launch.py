@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import _native, compiler
 from ._ir import Source
+from ._operands import output_dtype
 
 
 def launch(source: Source, operands: tuple[Any, ...]) -> None:
@@ -28,11 +29,11 @@ def launch(source: Source, operands: tuple[Any, ...]) -> None:
 
 def empty_output(like: Tensor, dim: int) -> Tensor:
     """A dense tensor of `dim` columns whose axes lie in memory in the order of those of `like`."""
-    shape = like.shape
+    shape, dtype = like.shape, output_dtype(like.dtype)
     if shape[3] == dim:
-        return torch.empty_like(like)
+        return torch.empty_like(like, dtype=dtype)
     layout = _axis_order(like.stride(), shape[3])
-    return torch.empty_permuted([*shape[:3], dim], layout, dtype=like.dtype, device=like.device)
+    return torch.empty_permuted([*shape[:3], dim], layout, dtype=dtype, device=like.device)
 
 
 def empty_lse(like: Tensor) -> Tensor:

@@ -10,7 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from . import compiler
+from ._contents import check_contents
+from ._ir import Source
 from ._launch import empty_lse, empty_output, launch
+from ._operands import output_dtype
 from ._variant import Variant, parse
 
 Arguments = tuple[Any, ...]
@@ -18,14 +22,22 @@ Arguments = tuple[Any, ...]
 
 def forward(variant: Variant, arguments: Arguments) -> tuple[Tensor, Tensor]:
     results = empty_results(*arguments[:3])
-    launch(variant.forward(return_lse=True), arguments + results)
+    launch(_forward_source(variant, arguments, True), arguments + results)
     return results
 
 
 def forward_without_lse(variant: Variant, arguments: Arguments) -> Tensor:
     out = empty_output(arguments[0], arguments[2].shape[3])
-    launch(variant.forward(return_lse=False), (*arguments, out))
+    launch(_forward_source(variant, arguments, False), (*arguments, out))
     return out
+
+
+def _forward_source(variant: Variant, arguments: Arguments, return_lse: bool) -> Source:
+    """Sizes and contents are looked at only here, where they are real and need no guard."""
+    q = arguments[0]
+    if variant.parameters and q.is_cpu:
+        check_contents(q, arguments[1], dict(zip(variant.parameters, arguments[3:], strict=False)))
+    return variant.forward(return_lse, None if compiler.runs_reference(q) else variant.queries(q))
 
 
 def backward(
@@ -135,7 +147,7 @@ def backward_operator(
     deterministic: bool,
 ) -> list[Tensor]:
     for name, tensor in (("out", out), ("dout", dout)):
-        _check(name, tensor, q.dtype, q.device)
+        _check(name, tensor, output_dtype(q.dtype), q.device)
     for name, row in (("lse", lse), ("dlse", dlse)):
         if row is not None:
             _check(name, row, torch.float32, q.device)

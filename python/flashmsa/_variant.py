@@ -11,11 +11,14 @@ import torch
 
 from . import _ir
 from ._ir import LSE, Source, Type, Value, names, types
+from ._operands import FP8, output_dtype
+from ._parameters import SCALES
 
 # The first argument of the score region.
 SCORE = "%s"
 
 _MAX_SOURCES = 4096
+_MAX_SHORT_QUERIES = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class Variant:
     # The names of the values on which the score depends, and of those that also meet a `detach`.
     score_inputs: tuple[str, ...]
     detached: tuple[str, ...]
+    # The keywords of the arguments that follow v.
+    parameters: tuple[str, ...] = ()
 
     @functools.cached_property
     def text(self) -> str:
@@ -37,13 +42,31 @@ class Variant:
         arguments = [(name, str(dtype), shape) for name, (dtype, shape) in self.arguments]
         return json.dumps(dataclasses.asdict(self) | {"arguments": arguments})
 
-    def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
-        """Of the arguments that ask for a gradient, those that get one through the score."""
-        return tuple(n for n in needed if self.arguments[n].name in self.score_inputs)
+    @functools.cached_property
+    def sinks(self) -> Value | None:
+        return dict(zip(self.parameters, self.arguments[3:], strict=False)).get("sinks")
 
-    def forward(self, return_lse: bool) -> Source:
+    def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
+        """Of the arguments that ask for a gradient, the sinks and those that reach the score."""
+        return tuple(
+            n
+            for n in needed
+            if self.arguments[n].name in self.score_inputs or self.arguments[n] == self.sinks
+        )
+
+    def queries(self, q: torch.Tensor) -> str | None:
+        """The one kernel that a GPU needs for `q`. None leaves the choice to the program."""
+        if q.dtype == torch.float32:
+            return None
+        if "cu_seqlens_kv" in self.parameters:
+            return "long"
+        if "cu_seqlens_q" in self.parameters:
+            return None
+        return "short" if q.shape[2] <= _MAX_SHORT_QUERIES else "long"
+
+    def forward(self, return_lse: bool, queries: str | None) -> Source:
         """From the arguments to the output, and perhaps the log-sum-exp."""
-        return _forward(self, return_lse)
+        return _forward(self, return_lse, queries)
 
     def backward(self, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool) -> Source:
         """From the arguments, out, lse, dout and perhaps dlse, to the gradients."""
@@ -63,11 +86,13 @@ def parse(text: str) -> Variant:
 
 
 @functools.lru_cache(_MAX_SOURCES)
-def _forward(variant: Variant, return_lse: bool) -> Source:
+def _forward(variant: Variant, return_lse: bool, queries: str | None) -> Source:
     operands = variant.arguments[:3]
     results = _results(variant)
     name = " ".join(["attention", names(operands), *variant.clauses])
-    body = [*variant.prologue, *_ir.operation(results, name, operands, variant.regions)]
+    attributes = [f'{{flashmsa.queries = "{queries}"}}'] if queries else []
+    op = _ir.operation(results, name, operands, [*variant.regions, *attributes])
+    body = [*variant.prologue, *op]
     return _ir.source("attention", variant.arguments, body, results[: 1 + return_lse])
 
 
@@ -75,18 +100,16 @@ def _forward(variant: Variant, return_lse: bool) -> Source:
 def _backward(
     variant: Variant, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
 ) -> Source:
-    tables = [variant.arguments[n] for n in wrt]
-    if {SCORE, *(table.name for table in tables)}.intersection(variant.detached):
-        raise NotImplementedError(
-            "score_mod cannot be differentiated, because it detaches a value that differs from "
-            "pair to pair; detach captured tensors before indexing them"
-        )
+    tables = [variant.arguments[n] for n in wrt if variant.arguments[n] != variant.sinks]
+    _check_differentiable(variant, tables)
     out, lse = _results(variant)
     saved = [out, lse, Value("%dout", out.type)]
     dlse = [Value("%dlse", LSE)] if has_dlse else []
     operands = [*variant.arguments[:3], *saved]
     results = [Value(f"%d{x}", value.type) for x, value in zip("qkv", operands, strict=False)]
-    results += [Value(f"%d{x.name[1:]}", Type(torch.float32, x.type.shape or ())) for x in tables]
+    further = [*tables, *([variant.sinks] if variant.sinks else [])]
+    wanted = [*results, *(_gradient(variant.arguments[n]) for n in wrt)]
+    results += map(_gradient, further)
 
     clauses = [
         *(f"dlse({value.name} : {value.type})" for value in dlse),
@@ -97,8 +120,29 @@ def _backward(
     ]
     op = _ir.operation(results, f"attention_backward {names(operands)}", operands, clauses)
     arguments = [*variant.arguments, *saved, *dlse]
-    return _ir.source("attention_backward", arguments, [*variant.prologue, *op], results)
+    return _ir.source("attention_backward", arguments, [*variant.prologue, *op], wanted)
+
+
+def _check_differentiable(variant: Variant, tables: list[Value]) -> None:
+    causes = [name for name in ("page_table", *SCALES) if name in variant.parameters]
+    if variant.arguments[1].type.dtype == FP8:
+        causes.append("float8 operands")
+    if causes:
+        raise NotImplementedError(
+            f"attention with {' and '.join(causes)} has no backward pass; detach its inputs, or "
+            "call it under torch.no_grad()"
+        )
+    if {SCORE, *(table.name for table in tables)}.intersection(variant.detached):
+        raise NotImplementedError(
+            "score_mod cannot be differentiated, because it detaches a value that differs from "
+            "pair to pair; detach captured tensors before indexing them"
+        )
+
+
+def _gradient(value: Value) -> Value:
+    return Value(f"%d{value.name[1:]}", Type(torch.float32, value.type.shape or ()))
 
 
 def _results(variant: Variant) -> list[Value]:
-    return [Value("%out", variant.arguments[2].type), Value("%lse", LSE)]
+    q, _, v = variant.arguments[:3]
+    return [Value("%out", Type(output_dtype(q.type.dtype), v.type.shape)), Value("%lse", LSE)]

@@ -94,6 +94,11 @@ def program(source: Source, device: torch.device) -> _native.Program:
     return _programs[key]
 
 
+def runs_reference(tensor: torch.Tensor) -> bool:
+    """Whether calls on `tensor` go to the CPU's plain code, and not to a GPU or the simulator."""
+    return tensor.is_cpu and not _simulations
+
+
 def precompile(text: str, target: str) -> None:
     """Puts the result of `flashmsa.to_mlir` in the disk cache. The target need not be present."""
     _object_code(text, target, _options_for(target))

@@ -3,6 +3,8 @@ import os
 import pytest
 import torch
 
+import flashmsa
+
 _NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 _CUDA = pytest.param("cuda", marks=_NO_GPU)
 
@@ -13,6 +15,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.fixture(params=["cpu", _CUDA])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", _CUDA])
+def backend(request):
+    """The device for a test that also runs in the simulator."""
+    if request.param != "simulator":
+        yield request.param
+        return
+    with flashmsa.compiler.simulate():
+        yield "cpu"
 
 
 @pytest.fixture(params=[_CUDA])

@@ -47,7 +47,7 @@ def _product(a, b):
     return (a.to(wide) @ b.to(wide)).to(a.dtype)
 
 
-def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None):
+def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None, sinks=None, weight=None):
     """The products are in `dtype`. The softmax is in float32 at least, as it is in models."""
     group = q.shape[1] // max(k.shape[1], 1)
     k, v = (x.to(dtype).repeat_interleave(group, 1) for x in (k, v))
@@ -58,10 +58,14 @@ def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None):
     if mask is not None:
         keep = mask if isinstance(mask, torch.Tensor) else mask(*positions(q, k))
         scores = scores.masked_fill(~keep, -math.inf)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks.to(scores)[:, None, None].expand(*q.shape[:3], 1)], 3)
     empty = (scores == -math.inf).all(-1, keepdim=True)
     scores = scores.masked_fill(empty, 0)  # which keeps NaN out of the gradients
     lse = scores.logsumexp(-1).masked_fill(empty[..., 0], -math.inf)
-    weights = scores.softmax(-1).masked_fill(empty, 0)
+    weights = scores.softmax(-1).masked_fill(empty, 0)[..., : k.shape[2]]
+    if weight is not None:
+        weights = weights * weight(*positions(q, k))
     return _product(weights.to(dtype), v), lse
 
 

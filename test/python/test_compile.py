@@ -69,12 +69,19 @@ def _rows(q, k, v, bias, doc):
     return _attention(q, k, v, mask=mask, score_mod=lambda s, b, h, i, j: s + bias[i][j - 1])
 
 
+def _packed(q, k, v, bias, doc):
+    starts = torch.arange(4, device=q.device) * (q.shape[2] // 3)
+    layout = {"cu_seqlens_q": starts, "cu_seqlens_kv": starts, "kv_lengths": doc[-3:] + 5}
+    mask = masks.per_document(masks.causal(), doc)
+    return _attention(q[:1], k[:1], v[:1], mask=mask, sinks=bias[0, :4], return_lse=True, **layout)
+
+
 def _merged(q, k, v, bias, doc):
     halves = [_attention(q, k[:, :, n::2], v[:, :, n::2], return_lse=True) for n in range(2)]
     return flashmsa.merge([out for out, _ in halves], [lse for _, lse in halves])
 
 
-@pytest.mark.parametrize("layer", [_functions, _named, _tensor, _rows, _merged])
+@pytest.mark.parametrize("layer", [_functions, _named, _tensor, _rows, _packed, _merged])
 def test_one_graph_serves_every_length(device, layer):
     backend = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
@@ -90,10 +97,26 @@ def test_backends(device, backend):
         return _attention(q.mT.mT, k, v, mask=masks.window(q.shape[2] // 3), score_mod=score_mod)
 
     compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
-    _assert_same(compiled, layer, *_inputs(device, 40))
+    _assert_same(compiled, layer, *_inputs(device, 90))
     compiles = flashmsa.compiler.counters.compiles
     _assert_same(compiled, layer, *_inputs(device, 77))
     assert flashmsa.compiler.counters.compiles == compiles
+
+
+def test_one_graph_serves_every_step_of_decoding(device):
+    def step(q, k, v, table, lengths):
+        options = {"page_table": table, "kv_lengths": lengths, "k_scale": lengths[:, None] / 9}
+        return flashmsa.attention(q, k, v, mask=masks.causal(), v_scale=0.5, **options)
+
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(step, backend=backend, fullgraph=True, dynamic=True)
+    for batch, queries, columns in [(3, 5, 7), (6, 70, 9)]:
+        q = random_qkv(device, queries, batch=batch, heads=4)[0]
+        k, v = random_qkv(device, 16, batch=11)[1:]
+        table = torch.randint(11, (batch, columns), device=device)
+        inputs = q, k, v, table, torch.randint(100, (batch,), device=device)
+        assert torch.equal(compiled(*inputs), step(*inputs))
+    assert backend.frame_count == 1
 
 
 def test_cuda_graphs_of_inductor(cuda):
@@ -177,7 +200,7 @@ class _Calls(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(("layer", "operators"), [(_functions, 2), (_merged, 3)])
+@pytest.mark.parametrize(("layer", "operators"), [(_functions, 2), (_packed, 2), (_merged, 3)])
 def test_opcheck(device, layer, operators):
     with _Calls() as calls:
         layer(*_inputs(device))[0].sum().backward()

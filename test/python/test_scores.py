@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from oracle import causal, check, random_qkv
+from oracle import causal, check, check_gradients, random_qkv
 
 
 def _score_functions(device):
@@ -47,3 +47,15 @@ def test_mask_and_score_share_captures(device):
         mask=lambda b, h, q, k: ((q - k).abs() < reach) & (weight[k] > 0.2),
         score_mod=lambda s, b, h, q, k: s * weight[k] + (q - k) / reach,
     )
+
+
+def test_gradient_at_a_kink(device):
+    def score(x, bound):
+        def score_mod(s, b, h, q, k):
+            limited = x[k].clamp(0, 1) + 2 * x[k].clamp_min(bound[k]) + 4 * x[k].clamp_max(-1)
+            return s + (8 * x[k].relu() + limited) / 8
+
+        return score_mod
+
+    x = (torch.arange(70.0, device=device) % 5) - 2
+    check_gradients(*random_qkv(device, 70), x, torch.zeros_like(x), score=score)

@@ -9,11 +9,13 @@ import torch
 
 from .._dispatch import is_intercepted
 from .._ir import Function, Type
+from .._parameters import count_sequences, key_capacity
 from .._variant import SCORE, Variant
 from ..errors import RetraceWarning, TraceError
 from . import scalar
 from .array import Array, TableDeviceError, dtype_of, element, of_scalar
 from .capture import Capturer
+from .clauses import write_parameters
 from .context import Trace, current
 from .named import read_clamped, without_offset
 from .number import NUMBER_TYPES, SYMBOLIC_TYPES
@@ -33,14 +35,14 @@ class Call(NamedTuple):
     v: torch.Tensor
     mask: Any
     score_mod: Any
-    parameters: dict[str, Any]  # the scale and the offsets, where given
+    parameters: dict[str, Any]  # the other keywords, where given
 
 
 class Tracing(NamedTuple):
     variant: Variant
     # The function's arguments after q, k, v and the parameters.
     captures: tuple[Any, ...]
-    # From (q, k, mask, score_mod) of a later call to its captures. None if there is no replay.
+    # From (q, k, mask, score_mod, parameters) of a later call to its captures, if it has a replay.
     bind: Binder | None
 
 
@@ -94,15 +96,14 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
     """With `real_numbers`, runs on the real captures and passes such numbers at run time."""
     with_replay = real_numbers is None
     function = Function()
-    query_type, value_type = (
-        Type(x.dtype, (None, None, None, int(x.shape[3]))) for x in (call.q, call.v)
-    )
-    operands = [function.add_argument(type) for type in (query_type, query_type, value_type)]
-    trace = Trace(function, operands[0], operands[1], call.q.device, real_numbers or ())
-    clauses = [_clause(trace, name, value) for name, value in call.parameters.items()]
+    for operand, model in ((call.q, call.q), (call.k, call.q), (call.v, call.v)):
+        function.add_argument(Type(operand.dtype, (None, None, None, int(model.shape[3]))))
+    trace = Trace(function, call.q.device, real_numbers or ())
+    clauses, weight = write_parameters(trace, call.parameters)
     regions: list[str] = []
     replay = trace.replay
     q, k, mask, score_mod = map(replay.parameter, (call.q, call.k, call.mask, call.score_mod))
+    given = replay.parameter(call.parameters)
     capturer = Capturer(replay)
     if with_replay:
         trace.capture = capturer
@@ -112,8 +113,9 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
 
     with trace.activated():
         if isinstance(call.mask, torch.Tensor):
-            if not replay.decide("{}({}, {}, {})", _broadcasts, mask, q, k):
-                shape = [*call.q.shape[:3], call.k.shape[2]]
+            if not replay.decide("{}({}, {}, {}, {})", _broadcasts, mask, q, k, given):
+                sizes = _mask_shape(call.q, call.k, call.parameters)
+                shape = f"[{', '.join('longest' if n is None else str(n) for n in sizes)}]"
                 raise ValueError(
                     f"mask has shape {list(call.mask.shape)}; it must broadcast to {shape}"
                 )
@@ -131,9 +133,10 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
         tuple(function.arguments),
         tuple(function.prologue.lines()),
         tuple(clauses),
-        tuple(regions),
+        tuple(regions + weight),
         tuple(sorted(trace.score_inputs)),
         tuple(sorted(trace.detached & trace.score_inputs)),
+        tuple(call.parameters),
     )
     return Tracing(
         variant,
@@ -142,24 +145,18 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
     )
 
 
-def _clause(trace: Trace, name: str, value: Any) -> str:
-    """Adds the argument for the scale or an offset, and gives the clause that uses it."""
-    function = trace.function
-    if name == "scale":
-        return f"scale({function.add_argument(Type(torch.float32)).name})"
-    is_table = isinstance(value, torch.Tensor)
-    type = Type(value.dtype, (None,)) if is_table else Type(torch.int32)
-    offset = trace.offsets[name] = function.add_argument(type)
-    if is_table:
-        return f"{name}({offset.name} : {type})"
-    index = function.prologue.emit(f"arith.index_cast {offset.name} : {type} to index")
-    return f"{name}({index})"
+def _mask_shape(q: torch.Tensor, k: torch.Tensor, given: dict[str, Any]) -> list[int | None]:
+    """None stands for the longest of packed sequences, which the host does not know."""
+    q_len = None if "cu_seqlens_q" in given else q.shape[2]
+    kv_len = None if "cu_seqlens_kv" in given else key_capacity(k, given)
+    return [count_sequences(q, given), q.shape[1], q_len, kv_len]
 
 
-def _broadcasts(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> bool:
-    batch, heads, q_len, _ = q.shape
-    sizes = zip(reversed(mask.shape), (k.shape[2], q_len, heads, batch), strict=False)
-    return mask.ndim <= 4 and all(size in (1, full) for size, full in sizes)
+def _broadcasts(
+    mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor, given: dict[str, Any]
+) -> bool:
+    sizes = zip(reversed(mask.shape), reversed(_mask_shape(q, k, given)), strict=False)
+    return mask.ndim <= 4 and all(full is None or size in (1, full) for size, full in sizes)
 
 
 def _table_reader(mask: torch.Tensor) -> Callable[..., torch.Tensor]:
@@ -167,6 +164,11 @@ def _table_reader(mask: torch.Tensor) -> Callable[..., torch.Tensor]:
         raise TypeError(
             f"a mask tensor must be boolean, but got {mask.dtype}; "
             "add a bias with score_mod=lambda s, b, h, i, j: s + bias[b, h, i, j]"
+        )
+    if "kv_positions" in current().offsets:
+        raise ValueError(
+            "a mask tensor has a column for each slot, and with kv_positions a mask sees only "
+            "positions; pass a function of them"
         )
 
     def read(*positions: torch.Tensor) -> torch.Tensor:
@@ -181,10 +183,9 @@ def _region(keyword: str, function: Callable[..., Any]) -> Sequence[str]:
     trace, is_mask = current(), keyword == "mask"
     trace.block, trace.detached = trace.function.new_block(), set()
     scores = [] if is_mask else [scalar.named(SCORE, torch.float32)]
+    moved = {"kv_offset" if name == "kv_positions" else name for name in trace.offsets}
     positions = [
-        scalar.from_index(
-            name, scalar.limits(torch.int64) if offset in trace.offsets else _POSITION_BOUNDS
-        )
+        scalar.from_index(name, scalar.limits(torch.int64) if offset in moved else _POSITION_BOUNDS)
         for name, offset in _POSITIONS.items()
     ]
     returned = function(*(Traced.of(of_scalar(value)) for value in scores + positions))

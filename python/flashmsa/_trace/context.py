@@ -18,17 +18,11 @@ class Trace:
     """Joins the function being written to the replay that will supply its arguments."""
 
     def __init__(
-        self,
-        function: Function,
-        query: Value,
-        key: Value,
-        device: torch.device,
-        real_numbers: tuple[type, ...],
+        self, function: Function, device: torch.device, real_numbers: tuple[type, ...]
     ) -> None:
         self.function = function
-        self.query = query
-        self.key = key
         self.device = device
+        # The arguments that move positions: the offsets, and `kv_positions`.
         self.offsets: dict[str, Value] = {}
         self.replay = Replay()
         self.block = function.prologue

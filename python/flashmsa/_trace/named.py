@@ -68,16 +68,8 @@ def without_offset(name: str | None, position: torch.Tensor) -> torch.Tensor:
 
 def _alignment() -> Scalar:
     """What named masks add to a query's position to put the last query on the last key."""
-    trace = current()
-    if "q_offset" in trace.offsets:
-        return scalar.constant(0, torch.int64)
-    emit = trace.function.prologue.emit
-    axis = emit("arith.constant 2 : index")
-    keys, queries = (
-        emit(f"tensor.dim {x.name}, {axis} : {x.type}") for x in (trace.key, trace.query)
-    )
-    shift = scalar.from_index(emit(f"arith.subi {keys}, {queries} : index"), (-(2**31), 2**31))
-    return shift + _offset("kv_offset") if "kv_offset" in trace.offsets else shift
+    bounds = scalar.limits(torch.int64) if "kv_offset" in current().offsets else (-(2**31), 2**31)
+    return scalar.from_index(current().block.emit("flashmsa.alignment"), bounds)
 
 
 @_primitive(torch.bool)

@@ -145,11 +145,25 @@ def _pow(input: Operand, exponent: Operand) -> Array:
     return arithmetic(_math("powf") if is_real else _integer_power, input, exponent)
 
 
+def _limit(extreme: Rule, within: str) -> Rule:
+    """On the bound itself, the whole gradient goes to the value."""
+
+    def rule(x: Scalar, bound: Scalar) -> Scalar:
+        limited = extreme(x, bound)
+        return select(compare(within, x, bound), x, limited) if x.is_float else limited
+
+    return rule
+
+
+def _relu(x: Scalar) -> Scalar:
+    return select(x <= 0, x.like(0), x) if x.is_float else maximum(x, 0)
+
+
 def _clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Array:
     if min is not None:
-        input = arithmetic(maximum, input, min)
+        input = arithmetic(_limit(maximum, "ge"), input, min)
     if max is not None:
-        input = arithmetic(minimum, input, max)
+        input = arithmetic(_limit(minimum, "le"), input, max)
     return convert(input, promote(input))
 
 
@@ -251,7 +265,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "where": where,
     "masked_fill": lambda input, mask, value: where(mask, convert(value, input.dtype), input),
     "sigmoid expit": _unary(_real, _sigmoid),
-    "relu": _activation(lambda x: maximum(x, 0)),
+    "relu": _activation(_relu),
     "silu": _activation(lambda x: x * _sigmoid(x)),
     "leaky_relu": _activation(lambda x, slope: select(x > 0, x, x * slope), negative_slope=0.01),
     "elu": _activation(lambda x, a: select(x > 0, x, a * _math("expm1")(x)), alpha=1.0),

@@ -1,0 +1,111 @@
+"""An oracle for lengths, packed batches and pages: plain attention on each sequence alone."""
+
+import math
+from functools import partial
+
+import torch
+
+import flashmsa
+from oracle import LSE_TOLERANCE, assert_gradients_accurate, plain_attention
+
+LAYOUT = ("q_lengths", "kv_lengths", "cu_seqlens_q", "cu_seqlens_kv", "page_table")
+
+
+def ints(values, device):
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def last_on_last(b, h, i, j, shift):
+    """What `masks.causal()` means. `shift` is the sequence's keys less its queries."""
+    return j <= i + shift
+
+
+def used_rows(data, lengths=None, starts=None, pages=None):
+    """For each sequence, the batch and the row of `data` that hold each of its tokens."""
+    size = data.shape[2]
+    if pages is not None:
+        spans = [pages.shape[1] * size] * len(pages)
+    else:
+        spans = [size] * len(data) if starts is None else starts.diff().tolist()
+    for b, length in enumerate(spans if lengths is None else lengths.tolist()):
+        n = torch.arange(length, device=data.device)
+        if pages is not None:
+            yield pages[b].long()[n // size], n % size
+        else:
+            yield (torch.full_like(n, b), n) if starts is None else (0 * n, n + starts[b])
+
+
+def sides(q, k, options):
+    q_lengths, kv_lengths, cu_q, cu_kv, pages = map(options.get, LAYOUT)
+    return list(used_rows(q, q_lengths, cu_q)), list(used_rows(k, kv_lengths, cu_kv, pages))
+
+
+def spoil(data, rows):
+    """A copy with NaN in every row that no sequence uses."""
+    spoilt = torch.full_like(data, math.nan)
+    for batch, row in rows:
+        spoilt[batch, :, row] = data[batch, :, row]
+    return spoilt
+
+
+def plain_ragged(q, k, v, sinks=None, *, dtype, mask=None, score_mod=None, weight=None, **layout):
+    out = q.new_zeros(*q.shape[:3], v.shape[3], dtype=dtype)
+    wide = torch.promote_types(dtype, torch.float32)
+    lse = q.new_full(q.shape[:3], -math.inf, dtype=wide)
+    for b, (queries, keys) in enumerate(zip(*sides(q, k, layout), strict=True)):
+        shift = len(keys[0]) - len(queries[0])
+        functions = {
+            "mask": mask and (lambda _, *hij, b=b, shift=shift: mask(b, *hij, shift)),
+            "score_mod": score_mod and (lambda s, _, *hij, b=b: score_mod(s, b, *hij)),
+            "weight": weight and (lambda _, *hij, b=b: weight(b, *hij)),
+        }
+        alone = [
+            x[batch, :, row].transpose(0, 1)[None]
+            for x, (batch, row) in [(q, queries), (k, keys), (v, keys)]
+        ]
+        results = plain_attention(*alone, dtype, sinks=sinks, **functions)
+        for whole, part in zip((out, lse), results, strict=True):
+            whole[queries[0], :, queries[1]] = part[0].transpose(0, 1)
+    return out, lse
+
+
+def assert_results_accurate(results, plain, exact):
+    """The rule of `oracle.assert_accurate`."""
+    (out, lse), (right, right_lse) = results, exact
+    assert (out.shape, out.dtype) == (right.shape, plain[0].dtype)
+    torch.testing.assert_close(lse.double(), right_lse, rtol=1e-5, atol=LSE_TOLERANCE)
+    floor = torch.finfo(out.dtype).eps / 2 * right.abs().max() + 1e-6
+    assert (out - right).abs().max() <= 2 * (plain[0] - right).abs().max() + floor
+    assert not out[right_lse == -math.inf].any()
+
+
+def check_ragged(q, k, v, sinks=None, *, definition=None, weight=None, backward=True, **options):
+    """Runs flashmsa with NaN in all that is unused, and checks its results and gradients."""
+    queries, keys = sides(q, k, options)
+    inputs = [spoil(q, queries), spoil(k, keys), spoil(v, keys)]
+    inputs += [] if sinks is None else [sinks]
+    # These come from their own generator, which leaves PyTorch's to dropout.
+    noise = partial(torch.randn, generator=torch.Generator().manual_seed(1))
+    dout, dlse = noise(*q.shape[:3], v.shape[3]).to(q), noise(q.shape[:3]).to(q.device)
+    seeds = spoil(dout, queries), spoil(dlse, queries)
+
+    def run(function, inputs):
+        leaves = [x.detach().requires_grad_(backward) for x in inputs]
+        results = function(*leaves)
+        gradients = torch.autograd.grad(results, leaves, seeds) if backward else []
+        return [x.detach() for x in results], gradients
+
+    def attend(q, k, v, sinks=None):
+        return flashmsa.attention(q, k, v, sinks=sinks, return_lse=True, **options)
+
+    given = {name: options.get(name) for name in (*LAYOUT, "score_mod")}
+    oracle = partial(plain_ragged, mask=definition, weight=weight, **given)
+    ours = run(attend, inputs)
+    plain = run(partial(oracle, dtype=q.dtype), inputs)
+    exact = run(partial(oracle, dtype=torch.float64), [x.double() for x in inputs])
+    assert_results_accurate(ours[0], plain[0], exact[0])
+    if backward:
+        assert_gradients_accurate(ours[1], plain[1], exact[1])
+        for gradient, data in zip(ours[1][:3], inputs, strict=False):
+            assert not gradient[data.isnan()].any()
+    return ours

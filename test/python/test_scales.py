@@ -1,0 +1,83 @@
+"""Scales of the operands, and operands in FP8."""
+
+import pytest
+import torch
+
+import flashmsa
+from flashmsa import masks
+from oracle import LSE_TOLERANCE, random_qkv
+from ragged import assert_results_accurate, ints, last_on_last, plain_ragged
+
+FP8 = torch.float8_e4m3fn
+
+
+def _check(operands, scales, sequences, **layout):
+    """`sequences` gives the sequence of each of q's batches and rows."""
+    names = "q_scale", "k_scale", "v_scale"
+    options = dict(zip(names, scales, strict=True))
+    results = flashmsa.attention(
+        *operands, mask=masks.causal(), return_lse=True, **options, **layout
+    )
+    scaled = []
+    for n, (x, scale) in enumerate(zip(operands, scales, strict=True)):
+        table = torch.as_tensor(1 if scale is None else scale, device=x.device).expand(
+            2, x.shape[1]
+        )
+        owners = sequences if n == 0 else torch.arange(2, device=x.device)[:, None]
+        scaled.append(x.double() * table[owners].transpose(1, 2)[..., None])
+    plain, exact = (
+        plain_ragged(*scaled, dtype=dtype, mask=last_on_last, **layout)
+        for dtype in (torch.bfloat16, torch.float64)
+    )
+    assert_results_accurate(results, plain, exact)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, FP8], ids=str)
+def test_scales_for_each_sequence_and_head(backend, dtype):
+    q = random_qkv(backend, 80, batch=1, heads=4)[0]
+    k, v = (x.to(dtype) for x in random_qkv(backend, 150)[1:])
+    scales = [torch.rand(shape, device=backend) + 0.5 for shape in [(2, 4), (2,), (2, 1)]]
+    sequences = (torch.arange(80, device=backend) >= 3).long()[None]
+    layout = {"cu_seqlens_q": ints([0, 3, 80], backend), "kv_lengths": ints([150, 99], backend)}
+    _check([q, k, v], scales, sequences, **layout)
+
+
+def test_fp8_cache_with_numbers_for_scales(backend):
+    q, k, v = random_qkv(backend, 2, 150, heads=4, kv_heads=2)
+    scales = None, 1 / 64, torch.tensor(1 / 32, device=backend)
+    sequences = torch.arange(2, device=backend)[:, None]
+    _check([q, (64 * k).to(FP8), (32 * v).to(FP8)], scales, sequences)
+
+
+def test_all_operands_in_fp8(backend):
+    """With one key for each query there is no weight to round, so the output is exact."""
+    q, k, v = (x.to(FP8) for x in random_qkv(backend, 150))
+    out, lse = flashmsa.attention(
+        q, k, v, mask=masks.window(0), q_scale=0.5, v_scale=4, return_lse=True
+    )
+    assert out.dtype == torch.bfloat16
+    assert torch.equal(out, 4 * v.bfloat16())
+    exact = (q.double() * k.double()).sum(3) * 0.5 / 8
+    torch.testing.assert_close(lse.double(), exact, rtol=0, atol=LSE_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "cause"),
+    [(FP8, {}, "float8"), (torch.bfloat16, {"v_scale": 2}, "v_scale")],
+)
+def test_no_gradient(dtype, options, cause):
+    q, k, v = random_qkv("cpu", 8)
+    out = flashmsa.attention(q.requires_grad_(), k.to(dtype), v.to(dtype), **options)
+    with pytest.raises(NotImplementedError, match=f"{cause}.* has no backward pass"):
+        out.sum().backward()
+
+
+def test_bad_scales_and_dtypes():
+    q, k, v = random_qkv("cpu", 8, heads=4, kv_heads=2)
+    with pytest.raises(ValueError, match=r"k_scale has shape \[4\]; make it \[\], \[2\] or"):
+        flashmsa.attention(q, k, v, k_scale=torch.ones(4))
+    with pytest.raises(TypeError, match="use float32"):
+        flashmsa.attention(q, k, v, q_scale=torch.ones(4).half())
+    for operands in [(q, k.to(FP8), v), (q.to(FP8), k, v), (q.float(), k.to(FP8), v.to(FP8))]:
+        with pytest.raises(TypeError, match="convert one"):
+            flashmsa.attention(*operands)
