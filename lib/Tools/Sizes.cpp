@@ -47,6 +47,21 @@ static SmallVector<Role> getAppendRoles(AppendOp op, Value tensor,
   return SmallVector<Role>(ArrayRef<Role>{Batch, Position}.take_front(rank));
 }
 
+static Role getClauseRole(ClauseAxis axis) {
+  switch (axis) {
+  case ClauseAxis::Sequences:
+    return Batch;
+  case ClauseAxis::QueryHeads:
+    return Heads;
+  case ClauseAxis::KeyHeads:
+    return KvHeads;
+  case ClauseAxis::Capacity:
+    return KvLength;
+  default:
+    return Position;
+  }
+}
+
 /// The roles of a tensor that is data and no table, or none.
 static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
   for (Operation *user : tensor.getUsers()) {
@@ -61,6 +76,10 @@ static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
       return {Batch, KvHeads, KvLength, Dim};
     if (tensor == attention.getValue())
       return {Batch, KvHeads, KvLength, ValueDim};
+    for (Clause clause : kClauses)
+      if (tensor == attention.getClause(clause))
+        return llvm::map_to_vector(getAxes(clause, static_cast<int64_t>(rank)),
+                                   getClauseRole);
     if (!llvm::is_contained(attention.getWrt(), tensor))
       return getOutputRoles(rank);
   }
@@ -141,9 +160,9 @@ llvm::Expected<SizeChooser> SizeChooser::create(func::FuncOp function,
 void SizeChooser::observe(BlockArgument argument, ArrayRef<int64_t> shape) {
   for (auto [role, size] :
        llvm::zip(getOperandRoles(argument, shape.size()), shape))
-    if (std::optional<int64_t> &known = sizes[llvm::to_underlying(role)];
-        !known && ShapedType::isStatic(size))
-      known = size;
+    if (role != Position && ShapedType::isStatic(size) &&
+        !sizes[llvm::to_underlying(role)])
+      sizes[llvm::to_underlying(role)] = size;
 }
 
 int64_t SizeChooser::getSize(Role role) const {

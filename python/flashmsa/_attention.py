@@ -76,7 +76,7 @@ def attention(
     score_mod: ScoreFunction | None = None,
     scale: float | None = None,
     sinks: Tensor | None = None,
-    dropout_p: float = 0.0,
+    dropout_p: float = 0,  # Dynamo would make an input of 0.0, and then trace a second time.
     q_lengths: Tensor | None = None,
     kv_lengths: Tensor | None = None,
     cu_seqlens_q: Tensor | None = None,
