@@ -1,6 +1,6 @@
 """Masked attention: write the mask, and the compiler derives the kernel."""
 
-from . import compiler, masks
+from . import compiler, masks, nn
 from ._append import append
 from ._attention import attention, to_mlir
 from ._merge import merge
@@ -20,6 +20,7 @@ __all__ = [
     "dequantize",
     "masks",
     "merge",
+    "nn",
     "quantize",
     "to_mlir",
 ]

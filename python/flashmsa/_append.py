@@ -10,8 +10,9 @@ from . import _ir
 from ._dispatch import is_intercepted, needs_gradient
 from ._ir import Function, Source, Type, Value, names, types
 from ._launch import launch
+from ._operands import DATA_DTYPES, FP8
 
-ROW_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn)
+ROW_DTYPES = (*DATA_DTYPES, FP8)
 _INTEGERS = (torch.int32, torch.int64)
 
 # For each operand, by its name in the dialect too: its dtypes, its ranks and what its axes are.

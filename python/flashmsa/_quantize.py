@@ -5,8 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-FLOAT8 = torch.float8_e4m3fn
-_MOST = torch.finfo(FLOAT8).max
+from ._operands import DATA_DTYPES, FP8
+
+_MOST = torch.finfo(FP8).max
 
 
 def quantize(x: Tensor, per: Literal["tensor", "head"] = "tensor") -> tuple[Tensor, Tensor]:
@@ -22,7 +23,7 @@ def quantize(x: Tensor, per: Literal["tensor", "head"] = "tensor") -> tuple[Tens
     Returns:
         x / scale, and the float32 scale of shape [] or [heads]. Neither has a gradient.
     """
-    if not isinstance(x, Tensor) or x.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+    if not isinstance(x, Tensor) or x.dtype not in DATA_DTYPES:
         raise TypeError(f"x must be a tensor of float16, bfloat16 or float32, but got {_kind(x)}")
     if per not in ("tensor", "head"):
         raise ValueError(f'per is {per!r}; use "tensor" or "head"')
@@ -33,12 +34,12 @@ def quantize(x: Tensor, per: Literal["tensor", "head"] = "tensor") -> tuple[Tens
     finite = x.abs().nan_to_num_(0, 0)
     top = (finite.amax(axes) if x.numel() else finite.sum(axes)).float()
     scale = torch.where(top == 0, 1, (top / _MOST).clamp(min=torch.finfo(torch.float32).tiny))
-    return (x.float() / _per_element(scale)).clamp_(-_MOST, _MOST).to(FLOAT8), scale
+    return (x.float() / _per_element(scale)).clamp_(-_MOST, _MOST).to(FP8), scale
 
 
 def dequantize(x: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """x · scale, for `x` of float8_e4m3fn and a float32 scale of [], [heads] or [batch, heads]."""
-    if not isinstance(x, Tensor) or x.dtype != FLOAT8:
+    if not isinstance(x, Tensor) or x.dtype != FP8:
         raise TypeError(f"x must be a tensor of float8_e4m3fn, but got {_kind(x)}")
     if not isinstance(scale, Tensor) or scale.dtype != torch.float32:
         raise TypeError(f"scale must be a tensor of float32, but got {_kind(scale)}")

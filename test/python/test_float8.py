@@ -1,6 +1,5 @@
 """float8_e4m3fn: its conversions in generated loops, and `quantize`."""
 
-import contextlib
 import math
 
 import numpy as np
@@ -46,12 +45,15 @@ def hard_cases(dtype):
     return torch.cat([x, -x])
 
 
-@pytest.fixture(params=[False, True], ids=["native", "simulated"])
-def target(request, device):
-    if request.param and device != "cpu":
-        pytest.skip("the simulator runs on CPU tensors")
-    with compiler.simulate() if request.param else contextlib.nullcontext():
-        yield device
+@pytest.fixture(params=["cpu", "simulated", "cuda"])
+def target(request):
+    if request.param == "simulated":
+        with compiler.simulate():
+            yield "cpu"
+    elif request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    else:
+        yield request.param
 
 
 @pytest.mark.parametrize("dtype", WIDE, ids=str)

@@ -1,0 +1,7 @@
+"""Parts of models that are built on `flashmsa.attention`."""
+
+from ._evicting import EvictingCache
+from ._paged import PagedCache
+from ._window import WindowCache
+
+__all__ = ["EvictingCache", "PagedCache", "WindowCache"]
