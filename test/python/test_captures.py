@@ -138,7 +138,8 @@ def test_new_value_is_seen_by_a_warm_call(way):
 
 
 def test_new_lambda_lengths_and_batch(device):
-    check(*random_qkv(device), mask=near(3))
+    for q_len in (5, 200):  # A GPU has one kernel for short queries, and one for long.
+        check(*random_qkv(device, q_len), mask=near(3))
     with warm():
         for n in range(9):
             check(*random_qkv(device, 31 * n + 1, 290 - n, batch=1 + n % 3), mask=near(n))
@@ -157,7 +158,7 @@ def test_new_tables_floats_and_scales(device):
             scale=cap / 10,
         )
 
-    run(50, torch.rand(2, device=device), 1.0)
+    run(70, torch.rand(2, device=device), 1.0)
     with warm():
         run(131, torch.rand(8, device=device)[1::3], 2.5)
 
