@@ -97,6 +97,13 @@ int32_t flashmsaRtLaunch(FlashmsaKernel *kernel, int64_t blocks,
                          int64_t threads, int64_t sharedBytes,
                          void **parameters, void *stream);
 
+/** The same, on sm_90 or later, for a kernel that may start before the one
+ * ahead of it has ended, because it waits for that with `griddepcontrol.wait`.
+ */
+int32_t flashmsaRtLaunchEarly(FlashmsaKernel *kernel, int64_t blocks,
+                              int64_t threads, int64_t sharedBytes,
+                              void **parameters, void *stream);
+
 /** Unloads the kernels of a cubin, which may not be launched again. */
 void flashmsaRtUnloadImage(const void *image);
 

@@ -2,6 +2,7 @@ flashmsa_library(FlashMSAAnalysis
   Intervals.cpp
   MaskAnalysis.cpp
   StaticRanges.cpp
+  TiledAxis.cpp
   TileMap.cpp
   TilePlan.cpp
   LINK

@@ -51,6 +51,11 @@ private:
   bool uses(Coordinate coordinate) const {
     return analysis.dependsOn(analysis.getResult(), coordinate);
   }
+  const TiledAxis &getAxis(Coordinate side) const {
+    return side == Coordinate::Row ? rows : columns;
+  }
+  void forEachPatch(Expr height, Expr width,
+                    function_ref<void(Row, Expr)> body);
   SmallVector<Value> locate(Row row, Expr group, Word word);
   Expr load(Row row, Expr group, Word word) {
     return e.make<memref::LoadOp>(map, locate(row, group, word));
@@ -66,15 +71,19 @@ private:
   void summarize();
   void summarize(Row row, Coordinate side);
   void classify();
+  void classify(Row first, Expr count, Expr group);
   void classifyTiles(Row row, Expr group);
   void refine();
+  void refine(Row row, Interval tiles);
   Verdict evaluate(Row row, Expr columnTile);
 
   MaskAnalysis &analysis;
-  Tiling tiling;
   Emitter &e;
+  bool usesBatch;
   /// The map's own extents.
-  Expr batches, heads, rowTiles, columnTiles, groups;
+  Expr heads;
+  TiledAxis rows, columns;
+  Expr groups;
   Value map, summaries;
 };
 
@@ -95,30 +104,22 @@ static Expr bitsOf(Interval tiles) {
          << urem(tiles.low, TilePlan::kGroup).to(e.getI32Type());
 }
 
-static void forEachBit(Expr bits, function_ref<void(Expr)> body) {
-  Emitter &e = bits.getEmitter();
-  e.whileLoop(
-      {bits}, [](ArrayRef<Expr> left) { return ne(left[0], 0); },
-      [&](ArrayRef<Expr> left) -> Exprs {
-        body(e.make<math::CountTrailingZerosOp>(left[0]).to(e.getIndexType()));
-        return {left[0] & (left[0] - 1)};
-      });
-}
-
 TileMap::TileMap(MaskAnalysis &analysis, const Tiling &tiling,
                  bool refineDoubts)
-    : analysis(analysis), tiling(tiling), e(tiling.rows.getEmitter()) {
-  auto extent = [&](Coordinate coordinate, Expr whole) {
-    return uses(coordinate) ? whole : min(whole, 1);
-  };
+    : analysis(analysis), e(tiling.heads.getEmitter()),
+      usesBatch(uses(Coordinate::Batch) || !tiling.rows.isUniform() ||
+                !tiling.columns.isUniform()),
+      heads(uses(Coordinate::Head) ? tiling.heads : min(tiling.heads, 1)),
+      rows(tiling.rows), columns(tiling.columns),
+      groups(ceilDiv(columns.getMostTiles(), kGroup)) {
   // With no pairs at all, the predicate's tables may be empty.
-  batches = select(min(tiling.rows, tiling.columns) > 0,
-                   extent(Coordinate::Batch, tiling.batches), 0);
-  heads = extent(Coordinate::Head, tiling.heads);
-  rowTiles = extent(Coordinate::Row, tiling.getRowTiles());
-  columnTiles = tiling.getColumnTiles();
-  groups = ceilDiv(columnTiles, kGroup);
-  map = e.allocate({batches, heads, rowTiles, groups}, {2}, e.getI32Type());
+  rows.batches = columns.batches =
+      select(min(rows.capacity, columns.capacity) > 0,
+             usesBatch ? rows.batches : min(rows.batches, 1), 0);
+  if (!uses(Coordinate::Row))
+    rows = {rows.batches, e.index(1), rows.size};
+  map = e.allocate({rows.getLayers(), heads, rows.getEntriesInLayer(), groups},
+                   {2}, e.getI32Type());
 
   summarize();
   classify();
@@ -126,13 +127,29 @@ TileMap::TileMap(MaskAnalysis &analysis, const Tiling &tiling,
     refine();
 }
 
+/// Cuts the map into patches of `height` by `width` tiles, and runs `body` for
+/// the first row and column of each that exists.
+void TileMap::forEachPatch(Expr height, Expr width,
+                           function_ref<void(Row, Expr)> body) {
+  Exprs extents = {rows.getLayers(), heads,
+                   ceilDiv(rows.getEntriesInLayer(), height),
+                   ceilDiv(columns.getMostTiles(), width)};
+  e.parallel(extents, [&](ArrayRef<Expr> at) {
+    TiledAxis::Place row = rows.locate({at[0], at[2] * height});
+    Expr column = at[3] * width;
+    e.when(row.exists & (column < columns.getTiles(row.batch)),
+           [&] { body({row.batch, at[1], row.tile}, column); });
+  });
+}
+
 SmallVector<Value> TileMap::locate(Row row, Expr group, Word word) {
-  auto index = [&](Coordinate coordinate, Expr value) {
-    return uses(coordinate) ? value : e.index(0);
+  auto orZero = [&](bool used, Expr value) {
+    return used ? value : e.index(0);
   };
-  return {index(Coordinate::Batch, row.batch),
-          index(Coordinate::Head, row.head), index(Coordinate::Row, row.tile),
-          group, e.index(word)};
+  auto [layer, index] = rows.getEntry(orZero(usesBatch, row.batch),
+                                      orZero(uses(Coordinate::Row), row.tile));
+  return {layer, orZero(uses(Coordinate::Head), row.head), index, group,
+          e.index(word)};
 }
 
 void TileMap::store(Row row, Expr group, Expr live, Expr full) {
@@ -144,11 +161,18 @@ void TileMap::store(Row row, Expr group, Expr live, Expr full) {
 // Summaries: for each tile of rows and then of columns, pairs of i64 bounds
 //===----------------------------------------------------------------------===//
 
+static Expr countEntries(const TiledAxis &axis) {
+  return axis.getLayers() * axis.getEntriesInLayer();
+}
+
 SmallVector<Value> TileMap::locateSummary(Row row, Coordinate side, size_t n,
                                           bool high) {
-  Expr entry = side == Coordinate::Row ? row.tile : rowTiles + row.tile;
-  return {row.batch, row.head, entry, e.index(static_cast<int64_t>(n)),
-          e.index(high)};
+  const TiledAxis &axis = getAxis(side);
+  auto [layer, index] = axis.getEntry(row.batch, row.tile);
+  Expr entry = layer * axis.getEntriesInLayer() + index;
+  if (side == Coordinate::Column)
+    entry = entry + countEntries(rows);
+  return {row.head, entry, e.index(static_cast<int64_t>(n)), e.index(high)};
 }
 
 Exprs TileMap::loadSummaries(Row row, Coordinate side) {
@@ -168,9 +192,7 @@ SmallVector<Combiner> TileMap::getSummaryCombiners(Coordinate side) {
 }
 
 void TileMap::summarize(Row row, Coordinate side) {
-  bool ofRows = side == Coordinate::Row;
-  Interval tile{row.tile, row.tile};
-  Interval span = ofRows ? tiling.getRows(tile) : tiling.getColumns(tile);
+  Interval span = getAxis(side).getPositions(row.batch, {row.tile, row.tile});
   auto measure = [&](Expr offset) {
     Expr position = min(span.low + offset, span.high);
     Exprs bounds;
@@ -180,9 +202,8 @@ void TileMap::summarize(Row row, Coordinate side) {
       bounds.append(2, value.to(e.getI64Type()));
     return bounds;
   };
-  for (auto [n, bound] :
-       llvm::enumerate(e.parallelReduce(ofRows ? tiling.height : tiling.width,
-                                        getSummaryCombiners(side), measure)))
+  for (auto [n, bound] : llvm::enumerate(e.parallelReduce(
+           getAxis(side).size, getSummaryCombiners(side), measure)))
     memref::StoreOp::create(e, bound, summaries,
                             locateSummary(row, side, n / 2, n % 2));
 }
@@ -192,14 +213,19 @@ void TileMap::summarize() {
                        std::ssize(analysis.getSummaries(Coordinate::Column)));
   if (most == 0)
     return;
-  Exprs extents = {batches, heads, rowTiles + columnTiles};
+  Expr ofRows = countEntries(rows);
+  Exprs extents = {heads, ofRows + countEntries(columns)};
   summaries = e.allocate(extents, {most, 2}, e.getI64Type());
   e.parallel(extents, [&](ArrayRef<Expr> at) {
-    e.when(at[2] < rowTiles,
-           [&] { summarize({at[0], at[1], at[2]}, Coordinate::Row); });
-    e.when(at[2] >= rowTiles, [&] {
-      summarize({at[0], at[1], at[2] - rowTiles}, Coordinate::Column);
-    });
+    auto visit = [&](Coordinate side, Expr entry) {
+      Expr entries = getAxis(side).getEntriesInLayer();
+      TiledAxis::Place place =
+          getAxis(side).locate({udiv(entry, entries), urem(entry, entries)});
+      e.when(place.exists,
+             [&] { summarize({place.batch, at[0], place.tile}, side); });
+    };
+    e.when(at[1] < ofRows, [&] { visit(Coordinate::Row, at[1]); });
+    e.when(at[1] >= ofRows, [&] { visit(Coordinate::Column, at[1] - ofRows); });
   });
 }
 
@@ -217,12 +243,15 @@ Verdict TileMap::ask(Row row, Interval tiles, ArrayRef<Expr> columnSummaries) {
   };
   return analysis.emitVerdict(
       row.batch, row.head,
-      makeSide(Coordinate::Row, tiling.getRows({row.tile, row.tile}),
+      makeSide(Coordinate::Row,
+               rows.getPositions(row.batch, {row.tile, row.tile}),
                loadSummaries(row, Coordinate::Row)),
-      makeSide(Coordinate::Column, tiling.getColumns(tiles), columnSummaries));
+      makeSide(Coordinate::Column, columns.getPositions(row.batch, tiles),
+               columnSummaries));
 }
 
 void TileMap::classifyTiles(Row row, Expr group) {
+  Expr columnTiles = columns.getTiles(row.batch);
   Exprs words = e.parallelReduce(
       kGroup, {unionOfBits(e), unionOfBits(e)}, [&](Expr n) -> Exprs {
         Expr exists = group * kGroup + n < columnTiles;
@@ -235,34 +264,43 @@ void TileMap::classifyTiles(Row row, Expr group) {
   store(row, group, words[kLive], words[kFull]);
 }
 
-void TileMap::classify() {
-  // Each point takes one group of columns, for up to 32 rows of tiles.
-  Expr words = batches * heads * rowTiles * groups;
-  Expr share = clamp(udiv(words, kEnoughPoints), 1, kGroup);
-  Exprs extents = {batches, heads, ceilDiv(rowTiles, share), groups};
-  e.parallel(extents, [&](ArrayRef<Expr> at) {
-    Expr group = at[3], firstRow = at[2] * share;
-    Interval tiles{group * kGroup, min((group + 1) * kGroup, columnTiles) - 1};
-    Exprs coarse = e.parallelReduce(
-        kGroup, getSummaryCombiners(Coordinate::Column), [&](Expr n) {
-          return loadSummaries({at[0], at[1], min(tiles.low + n, tiles.high)},
-                               Coordinate::Column);
-        });
-
-    auto settle = [&](Expr n) -> Exprs {
-      Row row{at[0], at[1], min(firstRow + n, rowTiles - 1)};
-      Expr mine = (n < share) & (firstRow + n < rowTiles);
-      Verdict verdict = ask(row, tiles, coarse);
-      Expr settled = ~verdict.some | verdict.all;
-      e.when(mine & settled, [&] {
-        Expr word = select(verdict.all, bitsOf(tiles), 0);
-        store(row, group, word, word);
+/// Takes one group of columns, for `count` rows of tiles from `first` on.
+void TileMap::classify(Row first, Expr count, Expr group) {
+  Expr rowTiles = rows.getTiles(first.batch);
+  Interval tiles{group * kGroup,
+                 min((group + 1) * kGroup, columns.getTiles(first.batch)) - 1};
+  auto withTile = [&](Expr tile) { return Row{first.batch, first.head, tile}; };
+  Exprs coarse = e.parallelReduce(
+      kGroup, getSummaryCombiners(Coordinate::Column), [&](Expr n) {
+        return loadSummaries(withTile(min(tiles.low + n, tiles.high)),
+                             Coordinate::Column);
       });
-      return {bit(mine & ~settled, n)};
-    };
-    forEachBit(
-        e.parallelReduce(kGroup, {unionOfBits(e)}, settle)[0],
-        [&](Expr n) { classifyTiles({at[0], at[1], firstRow + n}, group); });
+
+  auto settle = [&](Expr n) -> Exprs {
+    Row row = withTile(min(first.tile + n, rowTiles - 1));
+    Expr mine = (n < count) & (first.tile + n < rowTiles);
+    Verdict verdict = ask(row, tiles, coarse);
+    Expr settled = ~verdict.some | verdict.all;
+    e.when(mine & settled, [&] {
+      Expr word = select(verdict.all, bitsOf(tiles), 0);
+      store(row, group, word, word);
+    });
+    return {bit(mine & ~settled, n)};
+  };
+  forEachBit(e.parallelReduce(kGroup, {unionOfBits(e)}, settle)[0], {},
+             [&](Expr n, ArrayRef<Expr>) {
+               classifyTiles(withTile(first.tile + n), group);
+               return Exprs{};
+             });
+}
+
+void TileMap::classify() {
+  // Rows share the columns' summaries only within a batch.
+  Expr words = countEntries(rows) * heads * groups;
+  Expr share = rows.isPacked() ? e.index(1)
+                               : clamp(udiv(words, kEnoughPoints), 1, kGroup);
+  forEachPatch(share, e.index(kGroup), [&](Row row, Expr columnTile) {
+    classify(row, share, udiv(columnTile, kGroup));
   });
 }
 
@@ -274,10 +312,10 @@ void TileMap::classify() {
 /// has no more rows. Rows are taken from both ends, where they differ most.
 Verdict TileMap::evaluate(Row row, Expr columnTile) {
   constexpr int64_t kSeenFalse = 1, kSeenTrue = 2;
-  int64_t height = uses(Coordinate::Row) ? tiling.height : 1;
+  int64_t height = uses(Coordinate::Row) ? rows.size : 1, width = columns.size;
   int64_t rowsAtOnce = std::min<int64_t>(height, 4);
-  Interval rows = tiling.getRows({row.tile, row.tile});
-  Interval columns = tiling.getColumns({columnTile, columnTile});
+  Interval down = rows.getPositions(row.batch, {row.tile, row.tile});
+  Interval across = columns.getPositions(row.batch, {columnTile, columnTile});
 
   Expr seen = e.whileLoop(
       {e.index(0), e.i32(0)},
@@ -286,48 +324,51 @@ Verdict TileMap::evaluate(Row row, Expr columnTile) {
       },
       [&](ArrayRef<Expr> state) -> Exprs {
         auto test = [&](Expr pair) -> Exprs {
-          Expr nth = state[0] + udiv(pair, tiling.width);
+          Expr nth = state[0] + udiv(pair, width);
           Expr inward = udiv(nth, 2);
-          Expr i = select(eq(urem(nth, 2), 0), rows.low + inward,
-                          rows.high - inward);
-          Expr j = columns.low + urem(pair, tiling.width);
+          Expr i = select(eq(urem(nth, 2), 0), down.low + inward,
+                          down.high - inward);
+          Expr j = across.low + urem(pair, width);
           Expr holds = analysis.emitValues(analysis.getResult(),
                                            {row.batch, row.head,
-                                            clamp(i, rows.low, rows.high),
-                                            min(j, columns.high)})[0];
+                                            clamp(i, down.low, down.high),
+                                            min(j, across.high)})[0];
           return {select(holds, e.i32(kSeenTrue), kSeenFalse)};
         };
-        Expr now = e.parallelReduce(rowsAtOnce * tiling.width, {unionOfBits(e)},
-                                    test)[0];
+        Expr now =
+            e.parallelReduce(rowsAtOnce * width, {unionOfBits(e)}, test)[0];
         return {state[0] + rowsAtOnce, state[1] | now};
       })[1];
   return {ne(seen, kSeenFalse), eq(seen, kSeenTrue)};
 }
 
+/// Takes `tiles`, which lie within one group.
+void TileMap::refine(Row row, Interval tiles) {
+  Expr group = udiv(tiles.low, kGroup);
+  Expr doubts =
+      load(row, group, kLive) & ~load(row, group, kFull) & bitsOf(tiles);
+  forEachBit(doubts, {}, [&](Expr n, ArrayRef<Expr>) {
+    Verdict verdict = evaluate(row, group * kGroup + n);
+    e.when(~verdict.some, [&] {
+      memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::andi,
+                                  ~bit(e.i1(true), n), map,
+                                  locate(row, group, kLive));
+    });
+    e.when(verdict.all, [&] {
+      memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::ori,
+                                  bit(e.i1(true), n), map,
+                                  locate(row, group, kFull));
+    });
+    return Exprs{};
+  });
+}
+
 void TileMap::refine() {
-  // Each point takes 1, 8 or 32 tiles, and so stays within one group.
-  Expr tiles = batches * heads * rowTiles * columnTiles;
+  Expr tiles = countEntries(rows) * heads * columns.getMostTiles();
   Expr share = select(tiles <= 2 * kEnoughPoints, e.index(1),
                       select(tiles <= 16 * kEnoughPoints, e.index(8), kGroup));
-  Exprs extents = {batches, heads, rowTiles, ceilDiv(columnTiles, share)};
-  e.parallel(extents, [&](ArrayRef<Expr> at) {
-    Row row{at[0], at[1], at[2]};
-    Expr first = at[3] * share, group = udiv(first, kGroup);
-    Expr doubts = load(row, group, kLive) & ~load(row, group, kFull) &
-                  bitsOf({first, first + share - 1});
-    forEachBit(doubts, [&](Expr n) {
-      Verdict verdict = evaluate(row, group * kGroup + n);
-      e.when(~verdict.some, [&] {
-        memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::andi,
-                                    ~bit(e.i1(true), n), map,
-                                    locate(row, group, kLive));
-      });
-      e.when(verdict.all, [&] {
-        memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::ori,
-                                    bit(e.i1(true), n), map,
-                                    locate(row, group, kFull));
-      });
-    });
+  forEachPatch(e.index(1), share, [&](Row row, Expr first) {
+    refine(row, {first, first + share - 1});
   });
 }
 
@@ -344,17 +385,19 @@ Verdict TileMap::emitVerdict(Expr batch, Expr head, Expr rowTile,
 }
 
 /// Counts the live tiles of the first and last row, in a sample of the groups.
-Expr TileMap::emitCost(Expr batch, Expr head, Interval rows) {
+Expr TileMap::emitCost(Expr batch, Expr head, Interval rowTiles) {
   constexpr int64_t kSamples = 8;
   auto count = [&](Expr group, ArrayRef<Expr> sum) -> Exprs {
     Expr live = sum[0];
-    for (Expr tile : {rows.low, rows.high})
+    for (Expr tile : {rowTiles.low, rowTiles.high})
       live =
           live + e.make<math::CtPopOp>(load({batch, head, tile}, group, kLive));
     return {live};
   };
-  return e.forLoop(0, groups, max(ceilDiv(groups, kSamples), 1), {e.i32(0)},
-                   count)[0];
+  Expr used = ceilDiv(columns.getTiles(batch), kGroup);
+  Expr step = max(ceilDiv(used, kSamples), 1);
+  return e.forLoop(0, used, step, {e.i32(0)}, count)[0] *
+         step.to(e.getI32Type());
 }
 
 std::unique_ptr<TilePlan> flashmsa::createTileMap(MaskAnalysis &analysis,

@@ -4,19 +4,26 @@
 
 #include "TileMap.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-static Interval getPositions(Interval tiles, int64_t size, Expr extent) {
-  return {tiles.low * size, min(tiles.high * size + size, extent) - 1};
-}
-
-Interval Tiling::getRows(Interval tiles) const {
-  return getPositions(tiles, height, rows);
-}
-
-Interval Tiling::getColumns(Interval tiles) const {
-  return getPositions(tiles, width, columns);
+Exprs flashmsa::forEachBit(Expr bits, ArrayRef<Expr> state,
+                           function_ref<Exprs(Expr, ArrayRef<Expr>)> body) {
+  Emitter &e = bits.getEmitter();
+  Exprs all(state);
+  all.push_back(bits);
+  all = e.whileLoop(
+      all, [](ArrayRef<Expr> x) { return ne(x.back(), 0); },
+      [&](ArrayRef<Expr> x) {
+        Expr lowest = e.make<math::CountTrailingZerosOp>(x.back());
+        Exprs next = body(lowest.to(e.getIndexType()), x.drop_back());
+        next.push_back(x.back() & (x.back() - 1));
+        return next;
+      });
+  all.pop_back();
+  return all;
 }
 
 namespace {
@@ -25,8 +32,7 @@ namespace {
 class ClosedForm : public TilePlan {
 public:
   ClosedForm(MaskAnalysis &analysis, const Tiling &tiling)
-      : analysis(analysis), tiling(tiling), tiles(tiling.getColumnTiles()),
-        cell(max(ceilDiv(tiles, kCostCells), 1)) {}
+      : analysis(analysis), tiling(tiling) {}
 
   Verdict emitVerdict(Expr batch, Expr head, Expr rowTile,
                       Interval columnTiles) override {
@@ -36,24 +42,27 @@ public:
   /// Cuts the columns into a few cells, and counts those that may be live.
   Expr emitCost(Expr batch, Expr head, Interval rowTiles) override {
     Emitter &e = batch.getEmitter();
+    Expr tiles = tiling.columns.getTiles(batch);
+    Expr cell = max(ceilDiv(tiles, kCostCells), 1);
     auto count = [&](Expr first, ArrayRef<Expr> live) -> Exprs {
       Verdict verdict = ask(batch, head, rowTiles, {first, first + cell - 1});
       return {live[0] + verdict.some.to(e.getI32Type())};
     };
-    return e.forLoop(0, tiles, cell, {e.i32(0)}, count)[0];
+    return e.forLoop(0, tiles, cell, {e.i32(0)}, count)[0] *
+           cell.to(e.getI32Type());
   }
 
 private:
   static constexpr int64_t kCostCells = 32;
 
   Verdict ask(Expr batch, Expr head, Interval rowTiles, Interval columnTiles) {
-    return analysis.emitVerdict(batch, head, {tiling.getRows(rowTiles), {}},
-                                {tiling.getColumns(columnTiles), {}});
+    return analysis.emitVerdict(
+        batch, head, {tiling.rows.getPositions(batch, rowTiles), {}},
+        {tiling.columns.getPositions(batch, columnTiles), {}});
   }
 
   MaskAnalysis &analysis;
   Tiling tiling;
-  Expr tiles, cell;
 };
 
 } // namespace

@@ -51,6 +51,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   add("flashmsaRtEncodeTensorMap", flashmsaRtEncodeTensorMap);
   add("flashmsaRtFail", flashmsaRtFail);
   add("flashmsaRtLaunch", flashmsaRtLaunch);
+  add("flashmsaRtLaunchEarly", flashmsaRtLaunchEarly);
   add("flashmsaRtMultiprocessorCount", flashmsaRtMultiprocessorCount);
   add("flashmsaRtUnloadImage", flashmsaRtUnloadImage);
   add("flashmsaRtZero", flashmsaRtZero);

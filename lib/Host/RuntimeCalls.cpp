@@ -4,6 +4,8 @@
 
 #include "EntryPoints.h"
 
+#include "flashmsa/Support/RuntimeCall.h"
+
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -172,7 +174,9 @@ LogicalResult RuntimeCalls::lower(gpu::LaunchFuncOp op, Value stream) {
                             LLVM::GEPArg(static_cast<int32_t>(n))));
 
   Value shared = op.getDynamicSharedMemorySize();
-  call(e, "flashmsaRtLaunch",
+  call(e,
+       op->hasAttr(kStartsEarlyAttr) ? "flashmsaRtLaunchEarly"
+                                     : "flashmsaRtLaunch",
        {LLVM::AddressOfOp::create(e, *kernel), e(op.getGridSizeX()).to(i64),
         e(op.getBlockSizeX()).to(i64), shared ? e(shared).to(i64) : e.i64(0),
         parameters, stream});

@@ -21,6 +21,7 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   buildOutputPipeline(pm);
 
   pm.addPass(tile::createTilePlanMasks());
+  pm.addPass(tile::createTileSplitGrids());
   pm.addPass(tile::createTileFuseMasks());
   addSimplification(pm);
   pm.addPass(tile::createTileNarrowIntegers());
@@ -39,6 +40,8 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   pm.addPass(hopper::createHopperLowerTiles());
   pm.addPass(hopper::createHopperOutlineKernels());
   buildOffloadPipeline(pm);
+  if (options.overlapLaunches)
+    pm.addPass(hopper::createHopperOverlapLaunches());
 
   OpPassManager &device = pm.nest<gpu::GPUModuleOp>();
   device.addPass(createCSEPass());
@@ -64,6 +67,9 @@ struct Flags : PassPipelineOptions<Flags> {
   NVVMOptions defaults;
   Option<bool> inlineAsm =
       flag("inline-asm", defaults.inlineAsm, "See --flashmsa-gpu-to-nvvm");
+  Option<bool> overlapLaunches =
+      flag("overlap-launches", defaults.overlapLaunches,
+           "See --hopper-overlap-launches");
   Option<Chip> chip{*this, "chip", llvm::cl::desc("The GPU to target"),
                     llvm::cl::values(clEnumValN(Chip::Sm90a, "sm_90a",
                                                 "Hopper: H100 and H200"))};
@@ -96,6 +102,7 @@ void registerNVVMPipeline() {
         buildNVVMPipeline(
             pm,
             {.inlineAsm = f.inlineAsm,
+             .overlapLaunches = f.overlapLaunches,
              .tile = {.rows = f.rows, .columns = f.columns, .slack = f.slack},
              .schedule = {.slots = f.slots,
                           .heldSlots = f.heldSlots,

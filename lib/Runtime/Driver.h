@@ -33,6 +33,19 @@ enum class DeviceAttribute : int32_t {
   ComputeCapabilityMinor = 76,
 };
 
+struct LaunchAttribute {
+  enum : uint8_t { kProgrammaticSerialization = 6 };
+  int32_t id;
+  alignas(8) int32_t value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], sharedBytes;
+  CUstream stream;
+  const LaunchAttribute *attributes;
+  unsigned numAttributes;
+};
+
 // Name, the suffix of its symbol, parameters.
 // clang-format off
 #define FLASHMSA_DRIVER_FUNCTIONS(X)                                           \
@@ -55,8 +68,7 @@ enum class DeviceAttribute : int32_t {
   X(cuKernelGetFunction, "", CUfunction *, CUkernel)                           \
   X(cuKernelSetAttribute, "", int, int, CUkernel, CUdevice)                    \
   X(cuLaunchHostFunc, "", CUstream, CUhostFn, void *)                          \
-  X(cuLaunchKernel, "", CUkernel, unsigned, unsigned, unsigned, unsigned,      \
-    unsigned, unsigned, unsigned, CUstream, void **, void **)                  \
+  X(cuLaunchKernelEx, "", const LaunchConfig *, CUkernel, void **, void **)    \
   X(cuLibraryGetKernel, "", CUkernel *, CUlibrary, const char *)               \
   X(cuLibraryLoadData, "", CUlibrary *, const void *, int *, void **,          \
     unsigned, int *, void **, unsigned)                                        \

@@ -139,9 +139,9 @@ static int32_t prepare(FlashmsaKernel &kernel, CUdevice device,
   return FLASHMSA_SUCCESS;
 }
 
-int32_t flashmsaRtLaunch(FlashmsaKernel *kernel, int64_t blocks,
-                         int64_t threads, int64_t sharedBytes,
-                         void **parameters, void *stream) {
+static int32_t launch(FlashmsaKernel *kernel, int64_t blocks, int64_t threads,
+                      int64_t sharedBytes, void **parameters, void *stream,
+                      bool isEarly) {
   if (blocks == 0)
     return FLASHMSA_SUCCESS;
   for (int64_t size : {blocks, threads, sharedBytes})
@@ -165,9 +165,29 @@ int32_t flashmsaRtLaunch(FlashmsaKernel *kernel, int64_t blocks,
     FLASHMSA_TRY(prepare(*kernel, device, static_cast<int32_t>(sharedBytes)));
     state = getState(*kernel);
   }
-  return check(driver.cuLaunchKernel(state->handle, blocks, 1, 1, threads, 1, 1,
-                                     sharedBytes, stream, parameters, nullptr),
-               "launch", *kernel);
+  LaunchAttribute early{LaunchAttribute::kProgrammaticSerialization, {1}};
+  LaunchConfig config{{static_cast<unsigned>(blocks), 1, 1},
+                      {static_cast<unsigned>(threads), 1, 1},
+                      static_cast<unsigned>(sharedBytes),
+                      stream,
+                      &early,
+                      isEarly};
+  return check(
+      driver.cuLaunchKernelEx(&config, state->handle, parameters, nullptr),
+      "launch", *kernel);
+}
+
+int32_t flashmsaRtLaunch(FlashmsaKernel *kernel, int64_t blocks,
+                         int64_t threads, int64_t sharedBytes,
+                         void **parameters, void *stream) {
+  return launch(kernel, blocks, threads, sharedBytes, parameters, stream,
+                false);
+}
+
+int32_t flashmsaRtLaunchEarly(FlashmsaKernel *kernel, int64_t blocks,
+                              int64_t threads, int64_t sharedBytes,
+                              void **parameters, void *stream) {
+  return launch(kernel, blocks, threads, sharedBytes, parameters, stream, true);
 }
 
 void flashmsaRtUnloadImage(const void *image) {

@@ -158,6 +158,7 @@ void simulator::forEachSymbol(SymbolCallback define) {
   replace("EncodeTensorMap", flashmsaRtEncodeTensorMap, encodeTensorMap);
   replace("Fail", flashmsaRtFail, flashmsaRtFail);
   replace("Launch", flashmsaRtLaunch, launch);
+  replace("LaunchEarly", flashmsaRtLaunchEarly, launch);
   replace("MultiprocessorCount", flashmsaRtMultiprocessorCount,
           getMultiprocessorCount);
   replace("Zero", flashmsaRtZero, zero);

@@ -169,13 +169,21 @@ Result cuKernelSetAttribute(int attribute, int bytes, const char *kernel,
   TRACE("allow %s shared=%d gpu=%d\n", kernel, bytes, device);
   return Success;
 }
-Result cuLaunchKernel(const char *kernel, unsigned blocks, unsigned, unsigned,
-                      unsigned threads, unsigned, unsigned, unsigned shared,
-                      Handle stream, void **, void **) {
+struct Config {
+  unsigned grid[3], block[3], shared;
+  Handle stream;
+  const int *attributes;
+  unsigned count;
+};
+Result cuLaunchKernelEx(const Config *config, const char *kernel, void **,
+                        void **) {
   if (!getContext())
     return InvalidContext;
-  TRACE("launch %s blocks=%u threads=%u shared=%u stream=%#zx gpu=%zu\n",
-        kernel, blocks, threads, shared, stream, getContext() - 1);
+  bool early = config->count == 1 && config->attributes[0] == 6 &&
+               config->attributes[2] == 1;
+  TRACE("launch %s blocks=%u threads=%u shared=%u stream=%#zx gpu=%zu%s\n",
+        kernel, config->grid[0], config->block[0], config->shared,
+        config->stream, getContext() - 1, early ? " early" : "");
   return Success;
 }
 Result cuLaunchHostFunc(Handle, void (*)(void *), void *) {

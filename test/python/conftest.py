@@ -17,7 +17,7 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=["cpu", _CUDA])
+@pytest.fixture(params=["cpu", _CUDA, "simulator"])
 def backend(request):
     """The device for a test that also runs in the simulator."""
     if request.param != "simulator":

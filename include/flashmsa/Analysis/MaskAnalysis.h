@@ -11,7 +11,7 @@
 #define FLASHMSA_ANALYSIS_MASKANALYSIS_H
 
 #include "flashmsa/Analysis/StaticRanges.h"
-#include "flashmsa/Support/Expr.h"
+#include "flashmsa/Analysis/TiledAxis.h"
 
 namespace mlir::flashmsa {
 
@@ -19,11 +19,6 @@ namespace mlir::flashmsa {
 enum class Coordinate : uint8_t { Batch, Head, Row, Column };
 
 inline bool isFlag(Value value) { return value.getType().isInteger(1); }
-
-/// Inclusive bounds on an integer: signed, except that false is below true.
-struct Interval {
-  Expr low, high;
-};
 
 struct Verdict {
   /// False only if the predicate is never true.

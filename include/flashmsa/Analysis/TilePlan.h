@@ -9,16 +9,10 @@
 
 namespace mlir::flashmsa {
 
-/// For each batch and head, a matrix cut into tiles of `height` by `width`.
+/// For each batch and head, a matrix cut into tiles.
 struct Tiling {
-  Expr batches, heads, rows, columns;
-  int64_t height, width;
-
-  Expr getRowTiles() const { return ceilDiv(rows, height); }
-  Expr getColumnTiles() const { return ceilDiv(columns, width); }
-  /// The positions that exist in a range of tiles.
-  Interval getRows(Interval tiles) const;
-  Interval getColumns(Interval tiles) const;
+  Expr heads;
+  TiledAxis rows, columns;
 };
 
 /// A source of verdicts on tiles: arithmetic where the mask has a closed form,
@@ -36,6 +30,7 @@ public:
 
   virtual ~TilePlan() = default;
 
+  /// A verdict on tiles that do not exist means nothing.
   virtual Verdict emitVerdict(Expr batch, Expr head, Expr rowTile,
                               Interval columnTiles) = 0;
 
@@ -43,6 +38,10 @@ public:
   /// each of a range of rows of tiles.
   virtual Expr emitCost(Expr batch, Expr head, Interval rowTiles) = 0;
 };
+
+/// Runs `body` with the index of each bit that is set in `bits`, lowest first.
+Exprs forEachBit(Expr bits, ArrayRef<Expr> state,
+                 function_ref<Exprs(Expr, ArrayRef<Expr>)> body);
 
 } // namespace mlir::flashmsa
 

@@ -11,6 +11,7 @@ namespace mlir::flashmsa {
 struct NVVMOptions {
   std::string chip = "sm_90a";
   bool inlineAsm = true;
+  bool overlapLaunches = true;
   FlashMSATileOptions tile;
   hopper::HopperScheduleOptions schedule;
 };

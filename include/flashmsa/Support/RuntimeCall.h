@@ -9,6 +9,9 @@
 
 namespace mlir::flashmsa {
 
+/// On a `gpu.launch_func`, asks for `flashmsaRtLaunchEarly`.
+constexpr llvm::StringLiteral kStartsEarlyAttr = "flashmsa.starts_early";
+
 /// Calls a function of flashmsa-c/Runtime.h, and declares it in the enclosing
 /// module if need be.
 inline Expr callRuntime(Emitter &e, StringRef name, Type result,

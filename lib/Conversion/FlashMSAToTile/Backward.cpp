@@ -4,6 +4,8 @@
 //   dS = P ∘ (dO Vᵀ − baseline)      dK = scale · dSᵀ Q
 //                                    dQ = scale · dS K
 //
+// A weight region multiplies P where it meets dO, in dV and in dO Vᵀ.
+//
 // A kernel that holds keys has Pᵀ and dSᵀ in registers, and keeps dV and dK
 // there. It can also add each tile's share of dQ to memory, in no fixed order.
 // Where that order matters, or the target has no room for so much, dQ gets a
@@ -19,6 +21,7 @@
 
 #include "BackwardRows.h"
 #include "Buffers.h"
+#include "Parts.h"
 #include "Scores.h"
 #include "TableGrads.h"
 
@@ -38,8 +41,7 @@ namespace {
 /// What a kernel makes.
 enum Results : uint8_t { kDq = 1, kDk = 2, kDv = 4, kBaselines = 8 };
 
-/// One kernel.
-struct Part {
+struct Kernel {
   unsigned results;
   HeadDims dims;
   tile::ShapeChoice choice{};
@@ -52,14 +54,25 @@ struct Part {
 class Backward {
 public:
   Backward(AttentionBackwardOp op, const Problem &problem)
-      : op(op), p(problem), e(problem.e), scores(problem) {}
+      : op(op), p(problem), e(problem.e), scores(problem, problem.scale) {}
 
-  SmallVector<Value> emit(ArrayRef<Part> parts);
+  SmallVector<Value> emit(ArrayRef<Kernel> kernels);
 
 private:
   Expr weigh(Expr products, const Pairs &pairs, function_ref<Expr()> offsets);
-  void holdKeys(const Part &part);
-  void holdQueries(const Part &part);
+  /// A gradient that a kernel keeps in registers.
+  struct Sum {
+    Value buffer;
+    int64_t columns;
+    Expr factor;
+  };
+  using Step = function_ref<Exprs(const Pairs &, ArrayRef<Expr>)>;
+  void accumulate(Loops &loops, const Parts &parts, ArrayRef<Sum> sums,
+                  Step step);
+  void join(const Parts &parts, ArrayRef<Sum> sums);
+  Expr getScoreGrads(Expr weights, Expr reweighed, Expr dp, Expr baselines);
+  void holdKeys(const Kernel &kernel);
+  void holdQueries(const Kernel &kernel);
 
   AttentionBackwardOp op;
   const Problem &p;
@@ -67,31 +80,32 @@ private:
   Scores scores;
   Value outputGrad, dq, dk, dv;
   SmallVector<TableGrad> tables;
-  RowStatistics rows;
+  std::optional<RowStatistics> rows;
 };
 
 } // namespace
 
-static Part plan(Part part, const Problem &p, ChooseShape chooseShape) {
-  auto [key, value] = part.dims;
-  bool holdsKeys = part.getHeld() == Held::Keys;
+static Kernel plan(Kernel kernel, const Problem &p, ChooseShape chooseShape) {
+  auto [key, value] = kernel.dims;
+  bool holdsKeys = kernel.getHeld() == Held::Keys;
   tile::Footprint footprint{.held = {key},
                             .streamed = {key, value},
                             .accumulated =
-                                (part.makes(kDk) || !holdsKeys ? key : 0) +
-                                (part.makes(kDv) ? value : 0),
-                            .products = part.needsDp() ? 2 : 1,
-                            .transposes = holdsKeys && part.makes(kDq),
-                            .runsScalarCode = p.runsScalarCode};
-  if (part.needsDp())
+                                (kernel.makes(kDk) || !holdsKeys ? key : 0) +
+                                (kernel.makes(kDv) ? value : 0),
+                            .products = kernel.needsDp() ? 2 : 1,
+                            .transposes = holdsKeys && kernel.makes(kDq),
+                            .runsScalarCode = p.runsScalarCode,
+                            .keepsValues = p.weight || !Scores::isLinear(p)};
+  if (kernel.needsDp())
     footprint.held.push_back(value);
-  part.choice = chooseShape(footprint);
-  return part;
+  kernel.choice = chooseShape(footprint);
+  return kernel;
 }
 
 /// Takes as few kernels as run well. That for dQ goes first, for `TableGrad`.
-static SmallVector<Part> split(const Problem &p, bool deterministic,
-                               ChooseShape chooseShape) {
+static SmallVector<Kernel> split(const Problem &p, bool deterministic,
+                                 ChooseShape chooseShape) {
   HeadDims dims = p.dims.padded();
   auto make = [&](unsigned results) {
     return plan({results, dims}, p, chooseShape);
@@ -99,17 +113,17 @@ static SmallVector<Part> split(const Problem &p, bool deterministic,
 
   if (!deterministic) {
     // A tile of dQ must have as many rows as the others. So either the queries
-    // are that many, or it is transposed and the dim is padded to that.
-    Part all = make(kDq | kDk | kDv);
+    // are that many, or it is transposed and the dim is over half of that.
+    Kernel all = make(kDq | kDk | kDv);
     auto [height, width] = all.choice.shape;
-    if (width != height && dims.key <= height)
+    if (width != height && dims.key <= height / 2)
       all = plan({all.results, {height, dims.value}}, p, chooseShape);
     Shape shape = all.choice.shape;
     if (all.choice.isEfficient &&
-        (shape.columns == shape.rows || all.dims.key == shape.rows))
+        (shape.columns == shape.rows || all.dims.key <= shape.rows))
       return {all};
   }
-  if (Part keys = make(kDk | kDv); keys.choice.isEfficient)
+  if (Kernel keys = make(kDk | kDv); keys.choice.isEfficient)
     return {make(kDq), keys};
   return {make(kDq), make(kDk), make(kDv)};
 }
@@ -122,145 +136,188 @@ Expr Backward::weigh(Expr products, const Pairs &pairs,
   return e.make<math::Exp2Op>(exponent * std::numbers::log2e);
 }
 
-void Backward::holdKeys(const Part &part) {
-  Shape shape = part.choice.shape;
-  HeadDims dims = part.dims;
+Expr Backward::getScoreGrads(Expr weights, Expr reweighed, Expr dp,
+                             Expr baselines) {
+  return p.weight ? fma(reweighed, dp, -weights * baselines)
+                  : weights * (dp - baselines);
+}
+
+/// Streams `step` with `sums` as its state, and stores them.
+void Backward::accumulate(Loops &loops, const Parts &parts, ArrayRef<Sum> sums,
+                          Step step) {
+  Exprs tiles;
+  for (const Sum &sum : sums)
+    tiles.push_back(e.broadcast(e.f32(0), {loops.shape.rows, sum.columns}));
+  tiles = loops.stream(tiles, step);
+  parts.keepOr(tiles, [&] {
+    for (auto [tile, sum] : llvm::reverse(llvm::zip(tiles, sums)))
+      loops.store(sum.factor ? tile * sum.factor : tile, {sum.buffer});
+  });
+}
+
+void Backward::join(const Parts &parts, ArrayRef<Sum> sums) {
+  parts.join(
+      Exprs(sums.size(), e.f32(0)),
+      [](ArrayRef<Expr> before, ArrayRef<Expr> part, Expr isThere) {
+        Exprs totals;
+        for (auto [total, term] : llvm::zip(before, part))
+          totals.push_back(total + select(isThere, term, 0));
+        return totals;
+      },
+      [&](ArrayRef<Expr> totals, Parts::Store store) {
+        for (auto [total, sum] : llvm::zip(totals, sums))
+          store(sum.factor ? total * sum.factor : total, {sum.buffer});
+      });
+}
+
+void Backward::holdKeys(const Kernel &kernel) {
+  Shape shape = kernel.choice.shape;
+  HeadDims dims = kernel.dims;
   auto byTiles = [&](Value statistic) -> Value {
     SmallVector<int64_t> sizes(3, ShapedType::kDynamic);
     sizes.push_back(shape.columns);
     return memref::ExpandShapeOp::create(
         e, sizes, statistic, ArrayRef<ReassociationIndices>{{0}, {1}, {2, 3}});
   };
-  Value offsets = byTiles(rows.offsets), baselines = byTiles(rows.baselines);
-  std::optional<QuerySums> sums;
-  if (part.makes(kDq) && shape.columns == shape.rows)
-    sums.emplace(p, Shape{shape.columns, dims.key}, /*isTransposed=*/false);
-  else if (part.makes(kDq))
-    sums.emplace(p, Shape{dims.key, shape.columns}, /*isTransposed=*/true);
+  Value offsets = byTiles(rows->offsets), baselines = byTiles(rows->baselines);
+  std::optional<QuerySums> shares;
+  if (kernel.makes(kDq) && shape.columns == shape.rows)
+    shares.emplace(p, Shape{shape.columns, dims.key}, /*isTransposed=*/false);
+  else if (kernel.makes(kDq))
+    shares.emplace(p, shape, /*isTransposed=*/true);
 
-  Loops loops(p, Held::Keys, shape);
+  SmallVector<Sum> sums;
+  if (kernel.makes(kDk))
+    sums.push_back({dk, dims.key, p.scale});
+  if (kernel.makes(kDv))
+    sums.push_back({dv, dims.value, {}});
+  Loops loops(p, Held::Keys, shape, /*splits=*/true);
+  Parts parts(loops,
+              llvm::map_to_vector(sums, [](Sum x) { return x.columns; }));
+
   int64_t bytes =
-      (dims.key + dims.value) * p.elementBytes + (sums ? dims.key * 4 : 0);
-  loops.forEachHeldTile(bytes, [&](ArrayRef<Expr> keys) {
-    Expr k = e.load(p.key, keys, {shape.rows, dims.key});
-    Expr v = part.needsDp() ? e.load(p.value, keys, {shape.rows, dims.value})
-                            : Expr();
+      (dims.key + dims.value) * p.elementBytes + (shares ? dims.key * 4 : 0);
+  loops.forEachHeldTile(bytes, [&](Corner) {
+    Expr k = loops.load(p.key, dims.key);
+    Expr v = kernel.needsDp() ? loops.load(p.value, dims.value) : Expr();
 
     auto add = [&](unsigned n, ArrayRef<Expr> indices, Expr term) {
       tables[n].add(indices, term);
     };
-
-    // The state is dK, then dV, as far as they are made.
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) {
-      Exprs at = {pairs.batch, pairs.head, pairs.firstQuery}, next(state);
+      Address at =
+          p.queries.forLoad(pairs.batch, pairs.head, pairs.firstColumn);
       auto loadDo = [&] {
         return e.load(outputGrad, at, {shape.columns, dims.value});
       };
       auto loadRow = [&](Value statistic) {
-        return e.load(statistic, {at[0], at[1], udiv(at[2], shape.columns)},
-                      {1, shape.columns});
+        Exprs row = rows->locate(pairs.batch, pairs.head, pairs.firstColumn);
+        row.back() = udiv(row.back(), shape.columns);
+        return e.load(statistic, {row}, {1, shape.columns});
+      };
+      auto getWeights = [&](Expr products) {
+        return weigh(products, pairs, [&] { return loadRow(offsets); });
       };
 
       Expr q = e.load(p.query, at, {shape.columns, dims.key});
       Expr products = e.dot(k, transposed(q));
-      if (!part.needsDp()) {
-        Expr weights = weigh(products, pairs, [&] {
-                         return loadRow(offsets);
-                       }).to(p.element);
+      if (!kernel.needsDp()) {
+        Expr weights =
+            scores.reweigh(getWeights(products), pairs).to(p.element);
         return Exprs{e.dot(weights, loadDo(), state[0])};
       }
 
       Expr dO = loadDo(), dp = e.dot(v, transposed(dO));
-      Expr weights = weigh(products, pairs, [&] { return loadRow(offsets); });
-      Expr baseline = loadRow(baselines);
-      Expr ds = weights * (dp - baseline);
+      Expr weights = getWeights(products);
+      Expr reweighed = scores.reweigh(weights, pairs);
+      Expr ds = getScoreGrads(weights, reweighed, dp, loadRow(baselines));
       ds = scores.differentiate(op, products, weights, ds, pairs, add);
       ds = ds.to(p.element);
-      if (part.makes(kDv))
-        next.back() = e.dot(weights.to(p.element), dO, state.back());
+      Exprs next(state);
+      if (kernel.makes(kDv))
+        next.back() = e.dot(reweighed.to(p.element), dO, state.back());
       Expr share;
-      if (sums)
-        share = sums->isTransposed() ? e.dot(transposed(k), ds)
-                                     : e.dot(transposed(ds), k);
+      if (shares)
+        share = shares->isTransposed() ? e.dot(transposed(k, shape.rows), ds)
+                                       : e.dot(transposed(ds), k);
       next.front() = e.dot(ds, q, state.front());
-      if (sums)
-        sums->add(share, pairs.batch, pairs.head, pairs.firstQuery);
+      if (shares)
+        shares->add(share, pairs.batch, pairs.head, pairs.firstColumn);
       return next;
     };
-
-    Exprs zeros;
-    if (part.makes(kDk))
-      zeros.push_back(e.broadcast(e.f32(0), {shape.rows, dims.key}));
-    if (part.makes(kDv))
-      zeros.push_back(e.broadcast(e.f32(0), {shape.rows, dims.value}));
-    Exprs results = loops.stream(zeros, step);
-    if (part.makes(kDv))
-      e.store(results.back().to(p.element), dv, keys);
-    if (part.makes(kDk))
-      e.store((results.front() * p.scale).to(p.element), dk, keys);
+    accumulate(loops, parts, sums, step);
   });
-  if (sums)
-    sums->finish(dq);
+  join(parts, sums);
+  if (shares)
+    shares->finish(dq);
 }
 
-void Backward::holdQueries(const Part &part) {
-  Shape shape = part.choice.shape, column{shape.rows, 1};
-  HeadDims dims = part.dims;
+void Backward::holdQueries(const Kernel &kernel) {
+  Shape shape = kernel.choice.shape, column{shape.rows, 1};
+  HeadDims dims = kernel.dims;
   Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
-  Loops loops(p, Held::Queries, shape);
+  Sum sum{dq, dims.key, p.scale};
+  Loops loops(p, Held::Queries, shape, /*splits=*/kernel.makes(kDq));
+  std::optional<Parts> parts;
+  if (kernel.makes(kDq))
+    parts.emplace(loops, sum.columns);
+
   int64_t bytes = (dims.key + dims.value) * p.elementBytes;
-  loops.forEachHeldTile(bytes, [&](ArrayRef<Expr> queries) {
-    auto loadColumn = [&](Value buffer) {
-      return e.map(e.iota(queries[kLength], column), column,
-                   [&](ArrayRef<Expr> i) {
-                     Exprs at = {queries[kBatch], queries[kHeads],
-                                 min(i[0], e.dim(buffer, kLength) - 1)};
-                     return e.make<memref::LoadOp>(buffer, toValues(at));
-                   });
+  loops.forEachHeldTile(bytes, [&](Corner corner) {
+    auto loadColumn = [&](Value buffer, ArrayRef<Expr> at) {
+      return e.map(e.iota(e.index(0), column), column, [&](ArrayRef<Expr> n) {
+        Expr row = min(at[kLength] + n[0], e.dim(buffer, kLength) - 1);
+        return loadElement(buffer, {at[kBatch], at[kHeads], row});
+      });
     };
-    Expr offsets = loadColumn(rows.offsets),
-         baselines = loadColumn(rows.baselines);
-    Expr kvHead = p.getKvHead(queries[kHeads]);
-    Expr q = e.load(p.query, queries, {shape.rows, dims.key});
-    Expr dO = e.load(outputGrad, queries, {shape.rows, dims.value});
+    Exprs statistics = rows->locate(corner.batch, corner.head, corner.row);
+    Expr offsets = loadColumn(rows->offsets, statistics),
+         baselines = loadColumn(rows->baselines, statistics);
+    Expr kvHead = loops.getKvHead();
+    Expr q = loops.load(p.query, dims.key);
+    Expr dO = loops.load(outputGrad, dims.value);
 
     auto measure = [&](unsigned n, ArrayRef<Expr>, Expr term) {
       tables[n].measure(term);
     };
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) -> Exprs {
-      Exprs at = {pairs.batch, kvHead, pairs.firstKey};
+      Address at = p.keys.forLoad(pairs.batch, kvHead, pairs.firstColumn);
       Expr k = e.load(p.key, at, {shape.columns, dims.key});
       Expr products = e.dot(q, transposed(k));
       Expr v = e.load(p.value, at, {shape.columns, dims.value});
       Expr dp = e.dot(dO, transposed(v));
       Expr weights = weigh(products, pairs, [&] { return offsets; });
-      if (part.makes(kBaselines))
+      Expr reweighed = scores.reweigh(weights, pairs);
+      if (kernel.makes(kBaselines))
         return {state[0] + e.reduce(tile::Reduction::Sum, weights),
-                state[1] + e.reduce(tile::Reduction::Sum, weights * dp)};
-      Expr ds = weights * (dp - baselines);
+                state[1] + e.reduce(tile::Reduction::Sum, reweighed * dp)};
+      Expr ds = getScoreGrads(weights, reweighed, dp, baselines);
       ds = scores.differentiate(op, products, weights, ds, pairs, measure);
       return {e.dot(ds.to(p.element), k, state[0])};
     };
+    if (parts)
+      return accumulate(loops, *parts, sum, step);
 
-    if (part.makes(kDq)) {
-      Expr zeros = e.broadcast(e.f32(0), {shape.rows, dims.key});
-      e.store((loops.stream(zeros, step)[0] * p.scale).to(p.element), dq,
-              queries);
-      return;
-    }
     Expr zeros = e.broadcast(e.f32(0), column);
     Exprs sums = loops.stream({zeros, zeros}, step);
+    Expr whole = sums[0];
+    if (Expr sink = p.read(kSinks, corner.batch, corner.head))
+      whole = whole + e.make<math::ExpOp>(sink + offsets);
     // Where the weights do not sum to 1, the row has keys that are not here.
     constexpr double kRounding = 1e-4;
-    Expr exact = sums[1] * (2 - sums[0]); // near 1, 2 - x is 1 / x
+    Expr exact = sums[1] * (2 - whole); // near 1, 2 - x is 1 / x
     if (lseGrad)
-      exact = exact - loadColumn(lseGrad);
-    e.store(select(abs(sums[0] - 1) < kRounding, exact, baselines),
-            rows.baselines, queries);
+      exact = exact - loadColumn(lseGrad,
+                                 p.queries.getIndices(corner.batch, corner.head,
+                                                      corner.row));
+    e.store(select(abs(whole - 1) < kRounding, exact, baselines),
+            rows->baselines, {statistics});
   });
+  if (parts)
+    join(*parts, sum);
 }
 
-SmallVector<Value> Backward::emit(ArrayRef<Part> parts) {
+SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
   auto allocateLike = [&](Value operand, Value result) {
     return allocateResult(e, cast<RankedTensorType>(result.getType()),
                           getSizes(e, toBuffer(e, operand)));
@@ -273,19 +330,26 @@ SmallVector<Value> Backward::emit(ArrayRef<Part> parts) {
                         op.getDeterministic());
 
   int64_t padding = 8;
-  for (const Part &part : parts)
-    padding = std::lcm(padding, part.getHeld() == Held::Keys
-                                    ? part.choice.shape.columns
-                                    : part.choice.shape.rows);
+  for (const Kernel &kernel : kernels)
+    padding = std::lcm(padding, kernel.getHeld() == Held::Keys
+                                    ? kernel.choice.shape.columns
+                                    : kernel.choice.shape.rows);
   rows = emitRowStatistics(op, p, padding);
   outputGrad = convertElements(p, toBuffer(e, op.getOutputGrad()));
 
-  for (const Part &part : parts)
-    part.getHeld() == Held::Keys ? holdKeys(part) : holdQueries(part);
+  for (const Kernel &kernel : kernels)
+    kernel.getHeld() == Held::Keys ? holdKeys(kernel) : holdQueries(kernel);
+  p.queries.clearUnowned({{dq}});
+  p.keys.clearUnowned({{dk}, {dv}});
+
   SmallVector<Value> results = {dq, dk, dv};
   for (TableGrad &table : tables) {
     table.finish();
     results.push_back(table.getBuffer());
+  }
+  if (Value gradient = op.getSinksGrad()) {
+    results.push_back(allocateLike(op.getClause(kSinks), gradient));
+    emitSinkGradients(p, *rows, results.back());
   }
   return results;
 }
@@ -293,10 +357,10 @@ SmallVector<Value> Backward::emit(ArrayRef<Part> parts) {
 SmallVector<Value> flashmsa::emitBackward(AttentionBackwardOp op,
                                           const Problem &problem,
                                           ChooseShape chooseShape) {
-  SmallVector<Part> parts;
+  SmallVector<Kernel> kernels;
   if (!op.getWrt().empty())
-    parts.push_back(
+    kernels.push_back(
         plan({kBaselines, problem.dims.padded()}, problem, chooseShape));
-  parts.append(split(problem, op.getDeterministic(), chooseShape));
-  return Backward(op, problem).emit(parts);
+  kernels.append(split(problem, op.getDeterministic(), chooseShape));
+  return Backward(op, problem).emit(kernels);
 }

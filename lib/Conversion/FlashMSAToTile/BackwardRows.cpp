@@ -5,7 +5,7 @@
 #include "Buffers.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
@@ -17,15 +17,24 @@ using namespace mlir::flashmsa;
 /// overlap.
 constexpr int64_t kRowsAtOnce = 8;
 
-static Expr load(Value buffer, ArrayRef<Expr> at) {
-  Emitter &e = at.front().getEmitter();
-  return e.make<memref::LoadOp>(buffer, toValues(at)).to(e.getF32Type());
+/// Runs `body` for every `kRowsAtOnce`th query in the tiles of `axis`, and for
+/// each point below `inner`.
+static void
+forEachRun(const Problem &p, const TiledAxis &axis, Expr inner,
+           function_ref<void(Expr b, Expr head, Expr first, Expr n)> body) {
+  int64_t runs = axis.size / kRowsAtOnce;
+  Exprs extents = {axis.getLayers(), p.heads, axis.getEntriesInLayer() * runs,
+                   inner};
+  p.e.parallel(extents, [&](ArrayRef<Expr> at) {
+    TiledAxis::Place place = axis.locate({at[0], udiv(at[2], runs)});
+    Expr first = place.tile * axis.size + urem(at[2], runs) * kRowsAtOnce;
+    p.e.when(place.exists, [&] { body(place.batch, at[1], first, at[3]); });
+  });
 }
 
-static void store(Expr value, Value buffer, ArrayRef<Expr> at) {
-  memref::StoreOp::create(value.getEmitter(),
-                          value.to(getElementTypeOrSelf(buffer)), buffer,
-                          toValues(at));
+Exprs RowStatistics::locate(Expr b, Expr head, Expr query) const {
+  auto [layer, index] = axis.getEntry(b, b.getEmitter().index(0));
+  return {layer, head, index * axis.size + query};
 }
 
 RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
@@ -35,78 +44,119 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
   Value outputGrad = toBuffer(e, op.getOutputGrad());
   Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
 
-  Expr length = ceilDiv(p.queries, padding) * padding;
-  Exprs sizes = {p.batches, p.heads, length};
-  RowStatistics rows{e.allocate(sizes, {}, e.getF32Type()),
+  TiledAxis axis = p.queries.cut(padding);
+  Exprs sizes = {axis.getLayers(), p.heads, axis.getEntriesInLayer() * padding};
+  RowStatistics rows{axis, e.allocate(sizes, {}, e.getF32Type()),
                      e.allocate(sizes, {}, e.getF32Type())};
 
-  e.parallel({p.batches, p.heads, udiv(length, kRowsAtOnce)},
-             [&](ArrayRef<Expr> at) {
-               Expr first = at[2] * kRowsAtOnce;
-               auto multiply = [&](Expr column) {
-                 Exprs products;
-                 for (int64_t n : llvm::seq(kRowsAtOnce)) {
-                   Exprs element = {at[0], at[1], min(first + n, p.queries - 1),
-                                    column};
-                   products.push_back(load(output, element) *
-                                      load(outputGrad, element));
-                 }
-                 return products;
-               };
+  forEachRun(p, axis, e.index(1), [&](Expr b, Expr head, Expr first, Expr) {
+    Exprs start = p.queries.getIndices(b, head, e.index(0));
+    Expr last = p.queries.getSpan(b) - 1;
+    auto getRow = [&](Expr query) -> Exprs {
+      return {start[kBatch], head, start[kLength] + min(query, last)};
+    };
+    auto multiply = [&](Expr column) {
+      Exprs products;
+      for (int64_t n : llvm::seq(kRowsAtOnce)) {
+        Exprs element = getRow(first + n);
+        element.push_back(column);
+        products.push_back(loadElement(output, element) *
+                           loadElement(outputGrad, element));
+      }
+      return products;
+    };
+    Emitter::Combiner sum{e.f32(0), operator+ };
     Exprs dots = e.parallelReduce(
-        p.dims.value, SmallVector<Emitter::Combiner>(kRowsAtOnce, {e.f32(0), operator+}),
+        p.dims.value, SmallVector<Emitter::Combiner>(kRowsAtOnce, sum),
         multiply);
 
     e.parallel(e.index(kRowsAtOnce), [&](ArrayRef<Expr> nth) {
       Expr baseline = dots[0], query = first + nth[0];
       for (int64_t n : llvm::seq<int64_t>(1, kRowsAtOnce))
         baseline = select(eq(nth[0], n), dots[n], baseline);
-      Exprs from = {at[0], at[1], min(query, p.queries - 1)};
       if (lseGrad)
-        baseline = baseline - load(lseGrad, from);
-      Expr total = load(lse, from);
-      Expr counts = (query < p.queries) & ne(total, -INFINITY);
-      store(select(counts, -total, -INFINITY), rows.offsets,
-            {at[0], at[1], query});
-      store(select(counts, baseline, 0), rows.baselines, {at[0], at[1], query});
+        baseline = baseline - loadElement(lseGrad, getRow(query));
+      Expr total = loadElement(lse, getRow(query));
+      Expr counts = (query < p.queries.getLength(b)) & ne(total, -INFINITY);
+      Exprs at = rows.locate(b, head, query);
+      storeElement(select(counts, -total, -INFINITY), rows.offsets, at);
+      storeElement(select(counts, baseline, 0), rows.baselines, at);
     });
-             });
+  });
   return rows;
+}
+
+/// A sink is a key whose value is 0, so its gradient is −weight · baseline. The
+/// sum goes by tiles and then over them, always in the same order.
+void flashmsa::emitSinkGradients(const Problem &p, const RowStatistics &rows,
+                                 Value gradient) {
+  constexpr int64_t kChains = 32;
+  Emitter &e = p.e;
+  Emitter::Combiner sum{e.f32(0), operator+ };
+  Expr entries = rows.axis.getEntriesInLayer();
+  Exprs extents = {p.heads, rows.axis.getLayers() * entries};
+  Value sums = e.allocate(extents, {}, e.getF32Type());
+
+  e.parallel(extents, [&](ArrayRef<Expr> at) {
+    Expr layer = udiv(at[1], entries), index = urem(at[1], entries);
+    TiledAxis::Place place = rows.axis.locate({layer, index});
+    Expr sink = p.read(kSinks, place.batch, at[0]);
+    auto term = [&](Expr n) -> Exprs {
+      Exprs row = {layer, at[0], index * rows.axis.size + n};
+      Expr weight = e.make<math::ExpOp>(sink + loadElement(rows.offsets, row));
+      return {-weight * loadElement(rows.baselines, row)};
+    };
+    Expr total = e.parallelReduce(rows.axis.size, sum, term)[0];
+    storeElement(select(place.exists, total, 0), sums, at);
+  });
+  e.parallel(p.heads, [&](ArrayRef<Expr> head) {
+    auto chain = [&](Expr first) {
+      return e.forLoop(first, extents[1], kChains, sum.identity,
+                       [&](Expr n, ArrayRef<Expr> x) -> Exprs {
+                         return {x[0] + loadElement(sums, {head[0], n})};
+                       });
+    };
+    storeElement(e.parallelReduce(kChains, sum, chain)[0], gradient, head);
+  });
 }
 
 QuerySums::QuerySums(const Problem &problem, tile::Shape shape,
                      bool isTransposed)
     : p(problem), shape(shape), transposed(isTransposed),
-      queriesInTile(isTransposed ? shape.columns : shape.rows),
-      sums(p.e.allocate({p.batches, p.heads, ceilDiv(p.queries, queriesInTile)},
+      axis(p.queries.cut(isTransposed ? shape.columns : shape.rows)),
+      sums(p.e.allocate({axis.getLayers(), p.heads, axis.getEntriesInLayer()},
                         shape.rows * shape.columns, p.e.getF32Type())) {
   gpu::MemsetOp::create(p.e, Type(), ValueRange(), sums, p.e.f32(0));
 }
 
 void QuerySums::add(Expr tile, Expr batch, Expr head, Expr firstQuery) {
-  tile::AccumulateOp::create(
-      p.e, tile, sums,
-      toValues({batch, head, udiv(firstQuery, queriesInTile)}));
+  auto [layer, index] = axis.getEntry(batch, udiv(firstQuery, axis.size));
+  tile::AccumulateOp::create(p.e, tile, sums, toValues({layer, head, index}));
 }
 
 void QuerySums::finish(Value gradient) {
   Emitter &e = p.e;
-  Exprs extents = {p.batches, p.heads, ceilDiv(p.queries, kRowsAtOnce),
-                   e.index(p.dims.key)};
-  e.parallel(extents, [&](ArrayRef<Expr> at) {
-    Expr first = at[2] * kRowsAtOnce, nth = udiv(first, queriesInTile);
+  auto convert = [&](Expr b, Expr head, Expr first, Expr feature) {
+    auto [layer, index] = axis.getEntry(b, udiv(first, axis.size));
+    Expr owned = p.queries.getSpan(b), used = p.queries.getLength(b);
     Exprs values;
     for (int64_t n : llvm::seq(kRowsAtOnce)) {
-      Expr row = urem(first, queriesInTile) + n, column = at[3];
+      Expr row = urem(first, axis.size) + n, column = feature;
       if (transposed)
         std::swap(row, column);
       Expr offset = tile::getAccumulatedOffset(row, column, shape.columns);
-      values.push_back(load(sums, {at[0], at[1], nth, offset}) * p.scale);
+      values.push_back(loadElement(sums, {layer, head, index, offset}) *
+                       p.scale);
+      if (p.queries.hasUnusedRows())
+        values.back() = select(first + n < used, values.back(), 0);
     }
+    Exprs at = p.queries.getIndices(b, head, first);
     for (auto [n, value] : llvm::enumerate(values))
-      e.when(first + n < p.queries,
-             [&] { store(value, gradient, {at[0], at[1], first + n, at[3]}); });
-  });
+      e.when(first + n < owned, [&] {
+        storeElement(value, gradient, {at[0], head, at[2] + n, feature});
+      });
+  };
+  forEachRun(p, axis, e.index(p.dims.key), convert);
 }
 
 Value flashmsa::convertElements(const Problem &p, Value buffer) {
@@ -114,7 +164,8 @@ Value flashmsa::convertElements(const Problem &p, Value buffer) {
     return buffer;
   Exprs sizes = getSizes(p.e, buffer);
   Value copy = p.e.allocate(sizes, {}, p.element);
-  p.e.parallel(sizes,
-               [&](ArrayRef<Expr> at) { store(load(buffer, at), copy, at); });
+  p.e.parallel(sizes, [&](ArrayRef<Expr> at) {
+    storeElement(loadElement(buffer, at), copy, at);
+  });
   return copy;
 }

@@ -7,9 +7,13 @@
 
 namespace mlir::flashmsa {
 
-/// Two numbers for each query, in contiguous f32 buffers of [batch, heads,
-/// padded length].
+/// Two numbers for each query, in contiguous f32 buffers in which each sequence
+/// is padded to whole tiles of `axis`.
 struct RowStatistics {
+  /// The indices of a query of the sequence `b`.
+  Exprs locate(Expr b, Expr head, Expr query) const;
+
+  TiledAxis axis;
   /// Minus the log-sum-exp, but −∞ for an empty row and for padding. A weight
   /// is then exp(score + offset).
   Value offsets;
@@ -21,6 +25,10 @@ struct RowStatistics {
 /// Pads the length to a multiple of `padding`, itself a multiple of 8.
 RowStatistics emitRowStatistics(AttentionBackwardOp op, const Problem &problem,
                                 int64_t padding);
+
+/// Writes the gradient of each head's sink to `gradient`.
+void emitSinkGradients(const Problem &problem, const RowStatistics &rows,
+                       Value gradient);
 
 /// The gradient of the queries, while blocks are adding to it.
 class QuerySums {
@@ -38,7 +46,7 @@ private:
   const Problem &p;
   tile::Shape shape;
   bool transposed;
-  int64_t queriesInTile;
+  TiledAxis axis;
   Value sums;
 };
 

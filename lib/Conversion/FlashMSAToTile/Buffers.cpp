@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -46,6 +47,17 @@ Exprs flashmsa::getSizes(Emitter &e, Value buffer) {
   return sizes;
 }
 
+Expr flashmsa::loadElement(Value buffer, ArrayRef<Expr> at) {
+  Emitter &e = at.front().getEmitter();
+  return e.make<memref::LoadOp>(buffer, toValues(at)).to(e.getF32Type());
+}
+
+void flashmsa::storeElement(Expr value, Value buffer, ArrayRef<Expr> at) {
+  memref::StoreOp::create(value.getEmitter(),
+                          value.to(getElementTypeOrSelf(buffer)), buffer,
+                          toValues(at));
+}
+
 void flashmsa::forEachElement(Emitter &e, Value buffer,
                               function_ref<void(ArrayRef<Expr>)> body) {
   // A leading axis gives rank 0 a loop too.
@@ -71,7 +83,8 @@ Value flashmsa::toTensor(Emitter &e, RankedTensorType type, Value buffer) {
 }
 
 LogicalResult flashmsa::bufferizeTables(AttentionOpInterface op) {
-  if (op.getOffsetKinds() != 0)
+  if (llvm::any_of(kPositionClauses,
+                   [&](Clause clause) { return bool(op.getClause(clause)); }))
     return op.emitOpError(
         "has offsets, which cannot be tiled; run --flashmsa-expand-masks");
   Emitter outside(op);

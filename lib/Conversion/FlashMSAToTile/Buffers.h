@@ -15,6 +15,11 @@ Value toBuffer(Emitter &e, Value tensor);
 /// The sizes of a buffer. A scalar has none.
 Exprs getSizes(Emitter &e, Value buffer);
 
+/// An element of a buffer of floats, as f32.
+Expr loadElement(Value buffer, ArrayRef<Expr> at);
+/// Converts `value` to the buffer's type.
+void storeElement(Expr value, Value buffer, ArrayRef<Expr> at);
+
 /// Emits a parallel loop over the indices of `buffer`.
 void forEachElement(Emitter &e, Value buffer,
                     function_ref<void(ArrayRef<Expr>)> body);

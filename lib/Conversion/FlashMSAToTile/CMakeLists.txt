@@ -6,6 +6,7 @@ flashmsa_library(FlashMSAToTile
   Forward.cpp
   Loops.cpp
   OnlineSoftmax.cpp
+  Parts.cpp
   Problem.cpp
   Scores.cpp
   TableGrads.cpp

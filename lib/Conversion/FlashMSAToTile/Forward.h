@@ -7,7 +7,8 @@
 
 namespace mlir::flashmsa {
 
-/// Emits `op` as one kernel, and returns a buffer for each result that is used.
+/// Emits `op` as a kernel for long queries, one for short ones, or both, and
+/// returns a buffer for each result that is used.
 SmallVector<Value> emitForward(AttentionOp op, const Problem &problem,
                                ChooseShape chooseShape, unsigned slack);
 

@@ -38,14 +38,19 @@ static Expr getOrigin(Expr peak) { return select(eq(peak, kNone), 0, peak); }
 OnlineSoftmax::OnlineSoftmax(tile::TileEmitter &e, Expr unit, unsigned slack)
     : e(e), doublings(unit * std::numbers::log2e), unit(unit), slack(slack) {}
 
-OnlineSoftmax::State OnlineSoftmax::start(tile::Shape output) {
-  return {e.broadcast(e.f32(kNone), {output.rows, 1}),
-          e.broadcast(e.f32(0), {output.rows, kPartialTotals}),
+OnlineSoftmax::State OnlineSoftmax::start(tile::Shape output, Expr sink) {
+  Expr peak = e.f32(kNone), share = e.f32(0);
+  if (sink) {
+    peak = sink / unit;
+    share = select(eq(sink, kNone), share, 1.0 / kPartialTotals);
+  }
+  return {e.broadcast(peak, {output.rows, 1}),
+          e.broadcast(share, {output.rows, kPartialTotals}),
           e.broadcast(e.f32(0), output)};
 }
 
 OnlineSoftmax::State OnlineSoftmax::update(State state, Expr scores,
-                                           Type element,
+                                           function_ref<Expr(Expr)> prepare,
                                            function_ref<Expr()> loadValues) {
   Expr greatest = e.reduce(Reduction::Max, scores);
   Expr moved = (greatest - state.peak) * doublings > slack;
@@ -57,7 +62,7 @@ OnlineSoftmax::State OnlineSoftmax::update(State state, Expr scores,
   Expr total = fma(state.total, decay,
                    e.reduce(Reduction::Sum, weights, kPartialTotals));
 
-  weights = weights.to(element);
+  weights = prepare(weights);
   Expr output = e.ifElse(
       e.any(moved), [&] { return Exprs{rescale(state.output, decay)}; },
       [&] { return Exprs{state.output}; })[0];
@@ -79,8 +84,28 @@ Expr OnlineSoftmax::weigh(Expr scores, Expr origin) {
   return exp2(fma(x[0], doublings, x[1]));
 }
 
-OnlineSoftmax::Result OnlineSoftmax::finish(State state) {
+static Expr getInverse(Expr total) {
+  return select(eq(total, 0), 0, reciprocal(total));
+}
+
+OnlineSoftmax::Mean OnlineSoftmax::finish(State state) {
   Expr total = e.reduce(Reduction::Sum, state.total);
-  return {state.output * select(eq(total, 0), 0, reciprocal(total)),
-          fma(getOrigin(state.peak), unit, log(total))};
+  return {state.output * getInverse(total), state.peak * unit, total};
+}
+
+OnlineSoftmax::Mean OnlineSoftmax::Mean::ofNothing(Emitter &e) {
+  return {e.f32(0), e.f32(kNone), e.f32(0)};
+}
+
+Expr OnlineSoftmax::Mean::getLse() const { return top + log(total); }
+
+OnlineSoftmax::Mean OnlineSoftmax::join(Mean a, Mean b) {
+  Expr top = max(a.top, b.top);
+  auto weigh = [&](Mean x) {
+    return exp2((x.top - getOrigin(top)) * std::numbers::log2e) * x.total;
+  };
+  Expr first = weigh(a), second = weigh(b), total = first + second;
+  Expr inverse = getInverse(total);
+  return {a.output * (first * inverse) + b.output * (second * inverse), top,
+          total};
 }

@@ -21,17 +21,27 @@ public:
 
   OnlineSoftmax(tile::TileEmitter &e, Expr unit, unsigned slack);
 
-  State start(tile::Shape output);
+  /// `sink` is a score, times the unit, whose value is 0. It may be null.
+  State start(tile::Shape output, Expr sink);
 
-  /// Takes in a tile of scores, which are −∞ where masked. `loadValues` gives
-  /// the matching tile of values, of `element`.
-  State update(State state, Expr scores, Type element,
+  /// Takes in a tile of scores, which are −∞ where masked. `prepare` makes
+  /// their weights fit to multiply the tile of values that `loadValues` gives.
+  State update(State state, Expr scores, function_ref<Expr(Expr)> prepare,
                function_ref<Expr()> loadValues);
 
-  struct Result {
-    Expr output, lse;
+  /// The mean over some keys, whose weights sum to exp(`top`) · `total`.
+  struct Mean {
+    Expr output, top, total;
+
+    static Mean from(ArrayRef<Expr> x) { return {x[0], x[1], x[2]}; }
+    static Mean ofNothing(Emitter &e);
+    Exprs toList() const { return {output, top, total}; }
+    Expr getLse() const;
   };
-  Result finish(State state);
+  Mean finish(State state);
+
+  /// The mean over the keys of both.
+  static Mean join(Mean a, Mean b);
 
 private:
   Expr weigh(Expr scores, Expr origin);

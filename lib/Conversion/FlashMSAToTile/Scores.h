@@ -13,13 +13,20 @@ namespace mlir::flashmsa {
 /// reports it as `getUnit`, which the softmax applies for free.
 class Scores {
 public:
-  explicit Scores(const Problem &problem);
+  /// `scale` is a scalar, or a column with one for each row.
+  Scores(const Problem &problem, Expr scale);
 
   /// The true score is `apply`'s result times this positive f32.
   Expr getUnit() const { return unit; }
 
+  /// Whether the score region is a linear function of the score, plus a bias.
+  static bool isLinear(const Problem &problem);
+
   /// The scores of `pairs`, which are −∞ where masked.
   Expr apply(Expr products, const Pairs &pairs);
+
+  /// `weights`, times what the weight region gives for their pairs.
+  Expr reweigh(Expr weights, const Pairs &pairs);
 
   /// Takes the gradient of the scores back to the scaled products, and gives
   /// `sink` what falls to each `wrt` operand of `op`. Nothing flows where the
@@ -30,7 +37,7 @@ public:
 private:
   tile::TileEmitter &e;
   const Problem &p;
-  Expr unit;
+  Expr scale, unit;
 };
 
 } // namespace mlir::flashmsa

@@ -26,20 +26,18 @@ struct VerdictsPass : flashmsa::impl::FlashMSAVerdictsBase<VerdictsPass> {
 
   Value emitVerdicts(AttentionOp op) {
     Emitter e(op);
-    Tiling tiling{.batches = e.dim(op.getQuery(), kBatch),
-                  .heads = e.dim(op.getQuery(), kHeads),
-                  .rows = e.dim(op.getQuery(), kLength),
-                  .columns = e.dim(op.getKey(), kLength),
-                  .height = rows,
-                  .width = columns};
+    Expr batches = e.dim(op.getQuery(), kBatch);
+    Tiling tiling{e.dim(op.getQuery(), kHeads),
+                  {batches, e.dim(op.getQuery(), kLength), rows},
+                  {batches, e.dim(op.getKey(), kLength), columns}};
     MaskAnalysis analysis(op.getMask().front());
     auto plan = TilePlan::create(analysis, tiling, refine);
 
     Type i8 = e.getI8Type();
     auto type = RankedTensorType::get(
         SmallVector<int64_t>(4, ShapedType::kDynamic), i8);
-    Exprs extents = {tiling.batches, tiling.heads, tiling.getRowTiles(),
-                     tiling.getColumnTiles()};
+    Exprs extents = {batches, tiling.heads, tiling.rows.getMostTiles(),
+                     tiling.columns.getMostTiles()};
     Value verdicts = allocateResult(e, type, extents);
     e.parallel(extents, [&](ArrayRef<Expr> at) {
       // A kernel asks about a group before it asks about a tile in it.

@@ -113,6 +113,7 @@ void nvidia::addWarps(InstructionSet &set) {
     return Inputs::of(Input(op.getMembermask(), -1));
   });
   set.add<SyncWarpOp>(Scope::Lanes, [](Thread &) {});
+  set.add<GriddepcontrolOp>(Scope::Thread, [](Thread &) {});
   set.add<SetMaxRegisterOp>(Scope::Warp, setRegisters, [](SetMaxRegisterOp op) {
     return Inputs::of(op.getRegCount(), op.getAction());
   });

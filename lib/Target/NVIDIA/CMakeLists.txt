@@ -7,6 +7,7 @@ flashmsa_library(FlashMSATargetNVIDIA
   LowerTiles.cpp
   Math.cpp
   OutlineKernels.cpp
+  OverlapLaunches.cpp
   PackOperands.cpp
   Rings.cpp
   Schedule.cpp

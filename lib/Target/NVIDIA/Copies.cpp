@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
@@ -9,48 +10,119 @@ using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::hopper;
 using namespace mlir::flashmsa::tile;
 
-/// TMA's coordinates of an element, innermost first.
-static SmallVector<Value> getCoordinates(Emitter &e,
-                                         ArrayRef<ValueRange> indices,
-                                         Term rowOffset, int64_t column) {
+void hopper::emitTensorMaps(Kernel &kernel) {
+  Emitter host(kernel.op);
+  DenseMap<std::tuple<Value, int64_t, Value, unsigned>, TensorMapOp> made;
+  auto describe = [&](auto op, int64_t rows, Value pages) {
+    bool isRagged = op.getEnd() != nullptr;
+    TensorMapOp &map = made[{op.getBuffer(), rows, pages, isRagged}];
+    if (!map) {
+      // A box lies within one page, and a whole number of them make a tile.
+      Expr box =
+          pages
+              ? clamp(host.dim(op.getBuffer(), std::ssize(op.getIndices()) - 1),
+                      1, rows & -rows)
+              : host.index(rows);
+      map = TensorMapOp::create(host,
+                                LLVM::LLVMPointerType::get(host.getContext()),
+                                op.getBuffer(), box, isRagged);
+    }
+    kernel.tensorMaps[op] = map;
+  };
+  kernel.op.walk([&](PushOp push) {
+    if (int64_t rows = push.getRing().getType().getTile().getRows(); rows > 1)
+      describe(push, rows, push.getPages());
+  });
+  kernel.op.walk([&](StoreOp store) {
+    if (store.getStaging())
+      describe(store, kWarpRows, {});
+  });
+}
+
+/// TMA's coordinates of an element, innermost first. `end` is for a ragged map.
+static SmallVector<Value> getCoordinates(Emitter &e, TensorMapOp map, Exprs at,
+                                         Value end, int64_t column) {
+  if (end) {
+    at.back() =
+        at.back() + (e.dim(map.getBuffer(), std::ssize(at) - 1) - e(end));
+    at.insert(at.begin(), e(end));
+  }
   SmallVector<Value> coordinates = {e.i32(column)};
-  for (ValueRange index : llvm::reverse(indices))
-    coordinates.push_back(e(index[0]).to(e.getI32Type()));
-  coordinates[1] = e(coordinates[1]) + rowOffset;
+  for (Expr index : llvm::reverse(at))
+    coordinates.push_back(index.to(e.getI32Type()));
   return coordinates;
 }
 
 /// The global address, as i64, of a row of a contiguous f32 buffer.
-static Expr getRowAddress(Emitter &e, Value buffer,
-                          ArrayRef<ValueRange> indices) {
+static Expr getRowAddress(Emitter &e, Value buffer, ValueRange indices) {
   Expr offset = e.index(0);
   for (auto [axis, index] : llvm::enumerate(indices))
     offset =
-        (offset + e(index[0])) * e.dim(buffer, static_cast<int64_t>(axis) + 1);
+        (offset + e(index)) * e.dim(buffer, static_cast<int64_t>(axis) + 1);
   return (e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer) + offset * 4)
       .to(e.getI64Type());
 }
 
-void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, Value buffer,
-                          ArrayRef<ValueRange> indices, Shape shape,
-                          Expr address, Value barrier) {
-  if (shape.rows == 1) {
-    Value source = LLVM::IntToPtrOp::create(
-        e, LLVM::LLVMPointerType::get(e.getContext(), kGlobalSpace),
-        getRowAddress(e, buffer, indices));
-    NVVM::CpAsyncBulkGlobalToSharedClusterOp::create(
-        e, toPointer(address), source, barrier, e.i32(getSharedBytes(shape)),
-        /*multicastMask=*/Value(), /*l2CacheHint=*/Value());
-    return;
-  }
+/// Copies the rows of one box, in all the slabs of a tile of `shape`.
+static void loadBox(Emitter &e, const Kernel &kernel, PushOp op,
+                    const Exprs &at, Value end, Shape shape, Expr address,
+                    Value barrier) {
+  TensorMapOp map = kernel.tensorMaps.lookup(op);
+  // What `createpolicy` gives for evicting every line first.
+  constexpr int64_t kEvictFirst = 0x12F0000000000000;
+  bool isKept =
+      op->getParentOfType<KernelOp>().getSchedule()->getCacheMib() > 0;
+  Value policy = isKept ? Value() : e.i64(kEvictFirst);
   for (int64_t slab : llvm::seq(getSlabs(shape.columns)))
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-        e, toPointer(address + slab * getSlabBytes(shape)),
-        kernel.getTensorMap(buffer, shape.rows),
-        getCoordinates(e, indices, 0, slab * kSlabColumns), barrier,
-        /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(),
-        /*l2CacheHint=*/Value(), NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true,
+        e, toPointer(address + slab * getSlabBytes(shape)), map,
+        getCoordinates(e, map, at, end, slab * kSlabColumns), barrier,
+        /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), policy,
+        NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true,
         /*group=*/nullptr, /*predicate=*/Value());
+}
+
+/// Each lane looks up a page and copies a box of it. A box past the end is
+/// copied too, since that fills it with zeros and reads nothing.
+static void loadPages(Emitter &e, const Kernel &kernel, PushOp op, Shape shape,
+                      Expr address, Value barrier) {
+  Type i32 = e.getI32Type(), index = e.getIndexType();
+  Exprs at = e.wrap(op.getIndices());
+  Expr box = e(kernel.tensorMaps.lookup(op).getRows()).to(i32);
+  Expr size = e.dim(op.getBuffer(), std::ssize(at) - 1).to(i32);
+
+  auto copy = [&](Expr offset, ArrayRef<Expr>) {
+    Expr row = at.back().to(i32) + offset, within = row & (size - 1);
+    Expr nth = ushr(row, e.make<math::CountTrailingZerosOp>(size));
+    Expr used = clamp(e(op.getEnd()).to(i32) - (row - within), 0, size);
+    Expr page = e.make<memref::LoadOp>(
+        op.getPages(),
+        ValueRange{at.front(),
+                   min(nth.toUnsigned(index), e.dim(op.getPages(), 1) - 1)});
+    Exprs there = at;
+    there.front() = clamp(page.to(index), 0, e.dim(op.getBuffer(), 0) - 1);
+    there.back() = within.toUnsigned(index);
+    loadBox(e, kernel, op, there, used.toUnsigned(index), shape,
+            address + offset * kSlabRowBytes, barrier);
+    return Exprs{};
+  };
+  e.forLoop(e(kernel.lane) * box, e.i32(shape.rows), box * kWarpSize, {}, copy);
+}
+
+void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, PushOp op,
+                          Expr address, Value barrier) {
+  Shape shape = getShape(op.getRing().getType().getTile());
+  if (op.getPages())
+    return loadPages(e, kernel, op, shape, address, barrier);
+  if (shape.rows > 1)
+    return loadBox(e, kernel, op, e.wrap(op.getIndices()), op.getEnd(), shape,
+                   address, barrier);
+  Value source = LLVM::IntToPtrOp::create(
+      e, LLVM::LLVMPointerType::get(e.getContext(), kGlobalSpace),
+      getRowAddress(e, op.getBuffer(), op.getIndices()));
+  NVVM::CpAsyncBulkGlobalToSharedClusterOp::create(
+      e, toPointer(address), source, barrier, e.i32(getSharedBytes(shape)),
+      /*multicastMask=*/Value(), /*l2CacheHint=*/Value());
 }
 
 /// The row of 16 bytes that this lane points to when its warp moves its `nth`
@@ -125,7 +197,7 @@ static Replacement lowerAccumulate(Emitter &e, const Kernel &kernel,
   int64_t columns = getShape(type).columns;
   Fragment x = Fragment::unpack(e, type, operands.getValue());
   Expr own = e(kernel.warp) * (kWarpRows * columns) + e(kernel.lane) * 4;
-  Expr address = getRowAddress(e, op.getBuffer(), operands.getIndices()) +
+  Expr address = getRowAddress(e, op.getBuffer(), op.getIndices()) +
                  (own * 4).toUnsigned(e.getI64Type());
   for (int64_t n : llvm::seq(columns / 8))
     ReduceAddOp::create(e, address + n * kWarpRows * 8 * 4, x.at(0, 2 * n),
@@ -140,6 +212,9 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
   Shape staging = getShape(op.getStaging().getType());
   Expr tile = e(operands.getStaging()[0]);
   Expr firstRow = e(kernel.warp) * kWarpRows;
+  TensorMapOp map = kernel.tensorMaps.lookup(op);
+  Exprs at = e.wrap(op.getIndices());
+  at.back() = at.back() + firstRow.toUnsigned(e.getIndexType());
 
   for (int64_t first = 0; first < columns; first += staging.columns) {
     int64_t count = std::min(staging.columns, columns - first);
@@ -154,10 +229,10 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
     inOneLane(e, [&] {
       for (int64_t slab : llvm::seq(getSlabs(count)))
         NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
-            e, kernel.getTensorMap(op.getBuffer(), kWarpRows),
+            e, map,
             toPointer(tile + firstRow * kSlabRowBytes +
                       slab * getSlabBytes(staging)),
-            getCoordinates(e, operands.getIndices(), firstRow,
+            getCoordinates(e, map, at, op.getEnd(),
                            first + slab * kSlabColumns),
             /*l2CacheHint=*/Value(), NVVM::TMAStoreMode::TILE,
             /*predicate=*/Value());

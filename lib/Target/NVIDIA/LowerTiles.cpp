@@ -43,24 +43,6 @@ static int64_t layOutSharedMemory(Kernel &kernel) {
   return bytes;
 }
 
-static void emitTensorMaps(Kernel &kernel) {
-  Emitter host(kernel.op);
-  auto describe = [&](Value buffer, int64_t rows) {
-    Value &map = kernel.tensorMaps[{buffer, rows}];
-    if (!map)
-      map = TensorMapOp::create(
-          host, LLVM::LLVMPointerType::get(host.getContext()), buffer, rows);
-  };
-  kernel.op.walk([&](PushOp push) {
-    if (int64_t rows = push.getRing().getType().getTile().getRows(); rows > 1)
-      describe(push.getBuffer(), rows);
-  });
-  kernel.op.walk([&](StoreOp store) {
-    if (store.getStaging())
-      describe(store.getBuffer(), kWarpRows);
-  });
-}
-
 static void emitPrologue(Kernel &kernel) {
   Emitter e(&kernel.op.getBody()->front());
   Expr thread = emitThreadId(e);
@@ -71,7 +53,10 @@ static void emitPrologue(Kernel &kernel) {
                                        gpu::ShuffleMode::IDX)
                     .getShuffleResult();
   e.when(eq(thread, kernel.warps * kWarpSize), [&] {
-    for (auto &[key, map] : kernel.tensorMaps)
+    SetVector<Value> maps;
+    for (auto [user, map] : kernel.tensorMaps)
+      maps.insert(map);
+    for (Value map : maps)
       NVVM::PrefetchOp::create(e, nullptr, nullptr, map, Value(),
                                /*tensormap=*/true, /*uniform=*/false,
                                /*in_param_space=*/false);

@@ -26,11 +26,8 @@ struct Kernel {
   Value sharedBase, lane, warp;
   /// Where each allocation's tiles and barriers start.
   DenseMap<Operation *, std::pair<int64_t, int64_t>> offsets;
-  llvm::MapVector<std::pair<Value, int64_t>, Value> tensorMaps;
-
-  Value getTensorMap(Value buffer, int64_t rows) const {
-    return tensorMaps.lookup({buffer, rows});
-  }
+  /// For each push and store that has one. Some are shared.
+  llvm::MapVector<Operation *, TensorMapOp> tensorMaps;
 };
 
 /// A pattern made of a function that returns the values for each result.
@@ -83,10 +80,13 @@ void populateRingPatterns(KernelPatterns &patterns);
 constexpr int64_t kSlotControlBytes = 64;
 constexpr size_t kMaxNotes = 12;
 
-/// Starts to copy a tile of `buffer` to `address`. One thread calls this.
-void emitTileLoad(Emitter &e, const Kernel &kernel, Value buffer,
-                  ArrayRef<ValueRange> indices, tile::Shape shape, Expr address,
-                  Value barrier);
+/// Emits the maps that the kernel's pushes and stores need, on the host.
+void emitTensorMaps(Kernel &kernel);
+
+/// Starts to copy the tile of `op` to `address`. One thread calls this, or the
+/// whole warp if `op` has pages.
+void emitTileLoad(Emitter &e, const Kernel &kernel, tile::PushOp op,
+                  Expr address, Value barrier);
 
 /// Stores the warp's rows of a 16-bit tile that has `columns`, from column
 /// `first` on, as the shared tile at `address`.

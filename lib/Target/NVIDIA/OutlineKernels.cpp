@@ -77,13 +77,21 @@ static void encode(TensorMapOp op) {
   };
 
   BufferView view(e, op.getBuffer());
+  if (op.getRagged()) {
+    size_t axis = view.sizes.size() - 2;
+    Expr rows = view.sizes[axis];
+    Expr stride = select(rows > 1, view.strides[axis], 0);
+    view.address = view.address - rows * stride * view.elementBytes;
+    view.sizes.insert(view.sizes.begin(), rows + 1);
+    view.strides.insert(view.strides.begin(), stride);
+  }
   Value map = LLVM::AllocaOp::create(e, pointer, getMapType(e), e.i64(1),
                                      kMapAlignment);
   callRuntime(e, "flashmsaRtEncodeTensorMap", e.getI32Type(),
               {map, LLVM::IntToPtrOp::create(e, pointer, view.address.to(i64)),
                e.i64(view.elementBytes), e.i64(std::ssize(view.sizes)),
                toArray(view.sizes), toArray(view.strides),
-               e.i64(static_cast<int64_t>(op.getRows()))});
+               e(op.getRows()).to(i64)});
   op.replaceAllUsesWith(map);
   op.erase();
 }

@@ -32,12 +32,22 @@ static Expr isAddressable(const BufferView &view) {
   return fine;
 }
 
-/// Returns `buffer`, or at run time a packed stand-in if TMA needs one.
-static Value pack(tile::KernelOp kernel, Value buffer, bool isWritten) {
+namespace {
+/// A kernel that scatters may leave some rows as they are.
+enum class Use : uint8_t { Read, Write, Update };
+} // namespace
+
+/// Returns `buffer`, or at run time a packed stand-in if TMA would need one.
+static Value pack(tile::KernelOp kernel, Value buffer, Use use) {
   Emitter e(kernel);
   Type element = cast<MemRefType>(buffer.getType()).getElementType();
   BufferView view(e, buffer);
-  Expr packs = ~isAddressable(view);
+  Expr packs = ~isAddressable(view), runs = e.i1(true);
+  // A kernel with no blocks gets an empty stand-in, and nothing is copied.
+  if (kernel.getBlocks()) {
+    runs = e(kernel.getBlocks()) > 0;
+    view.sizes.front() = select(runs, view.sizes.front(), 0);
+  }
 
   int64_t chunk = kAlignment / view.elementBytes;
   SmallVector<Value> strides(view.sizes.size(), e.index(1));
@@ -59,12 +69,29 @@ static Value pack(tile::KernelOp kernel, Value buffer, bool isWritten) {
   Value original = e.make<memref::CastOp>(type, buffer);
   Value chosen = arith::SelectOp::create(e, packs, packed, original);
 
-  if (isWritten) {
-    e.setInsertionPointAfter(kernel);
-    std::swap(original, packed);
-  }
-  e.when(packs, [&] { memref::CopyOp::create(e, original, packed); });
+  auto copy = [&](Value from, Value to) {
+    e.when(packs & runs, [&] { memref::CopyOp::create(e, from, to); });
+  };
+  if (use != Use::Write)
+    copy(original, packed);
+  e.setInsertionPointAfter(kernel);
+  if (use != Use::Read)
+    copy(packed, original);
   return chosen;
+}
+
+/// Puts in the type of a packed buffer that its rows are contiguous, which
+/// gives each element of a row a constant offset.
+static Value showUnitStride(tile::KernelOp kernel, Value buffer,
+                            ArrayRef<int64_t> shape) {
+  Emitter e(kernel);
+  auto view = memref::ExtractStridedMetadataOp::create(e, buffer);
+  SmallVector<OpFoldResult> sizes(view.getSizes()), strides(view.getStrides());
+  strides.back() = e.getIndexAttr(1);
+  if (ShapedType::isStatic(shape.back()))
+    sizes.back() = e.getIndexAttr(shape.back());
+  return memref::ReinterpretCastOp::create(e, view.getBaseBuffer(),
+                                           view.getOffset(), sizes, strides);
 }
 
 namespace {
@@ -73,21 +100,34 @@ struct PackOperands : hopper::impl::HopperPackOperandsBase<PackOperands> {
   void runOnOperation() override {
     getOperation()->walk([](tile::KernelOp kernel) {
       DenseMap<Value, Value> chosen;
-      auto redirect = [&](OpOperand &use, bool isWritten) {
-        if (kernel.getRegion().isAncestor(use.get().getParentRegion()))
+      auto redirect = [&](OpOperand &operand, Use use) {
+        Value buffer = operand.get();
+        if (kernel.getRegion().isAncestor(buffer.getParentRegion()))
           return;
-        Value &replacement = chosen[use.get()];
+        Value &replacement = chosen[buffer];
         if (!replacement)
-          replacement = pack(kernel, use.get(), isWritten);
-        use.set(replacement);
+          replacement = pack(kernel, buffer, use);
+        operand.set(
+            isa<tile::GatherOp, tile::ScatterOp>(operand.getOwner())
+                ? showUnitStride(kernel, replacement,
+                                 cast<MemRefType>(buffer.getType()).getShape())
+                : replacement);
       };
       kernel.walk([&](tile::PushOp push) {
         if (push.getRing().getType().getTile().getRows() > 1)
-          redirect(push.getBufferMutable(), false);
+          redirect(push.getBufferMutable(), Use::Read);
+      });
+      kernel.walk([&](tile::GatherOp gather) {
+        if (gather.getType().getDimSize(1) > 1)
+          redirect(gather.getBufferMutable(), Use::Read);
       });
       kernel.walk([&](tile::StoreOp store) {
         if (store.getStaging())
-          redirect(store.getBufferMutable(), true);
+          redirect(store.getBufferMutable(), Use::Write);
+      });
+      kernel.walk([&](tile::ScatterOp scatter) {
+        if (scatter.getValue().getType().getDimSize(1) > 1)
+          redirect(scatter.getBufferMutable(), Use::Update);
       });
     });
   }

@@ -60,7 +60,7 @@ static void arrive(Expr barrier) {
 }
 
 /// Waits for a free slot, and has one lane write `notes` and call `publish`.
-static void fill(Emitter &e, RingType type, ValueRange ring,
+static Slot fill(Emitter &e, RingType type, ValueRange ring,
                  ArrayRef<ValueRange> notes, function_ref<void(Slot)> publish) {
   Slot slot = takeSlot(e, type, ring);
   // The wait for the lap before the first succeeds at once.
@@ -73,6 +73,7 @@ static void fill(Emitter &e, RingType type, ValueRange ring,
   });
   // No lane may still be waiting on this lap when the next one completes.
   syncWarp(e);
+  return slot;
 }
 
 /// Waits for the next slot, and appends its notes to `results`.
@@ -124,14 +125,19 @@ static Replacement lowerPush(Emitter &e, const Kernel &kernel, PushOp op,
                              Operands<PushOp> operands) {
   RingType ring = op.getRing().getType();
   Shape shape = getShape(ring.getTile());
-  fill(e, ring, operands.getRing(), operands.getNotes(), [&](Slot slot) {
-    Value filled = toPointer(slot.filled());
-    NVVM::MBarrierArriveExpectTxOp::create(
-        e, Type(), filled, e.i32(getSharedBytes(shape)),
-        NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
-    emitTileLoad(e, kernel, op.getBuffer(), operands.getIndices(), shape,
-                 slot.tile, filled);
-  });
+  auto load = [&](Slot slot) {
+    emitTileLoad(e, kernel, op, slot.tile, toPointer(slot.filled()));
+  };
+  Slot taken =
+      fill(e, ring, operands.getRing(), operands.getNotes(), [&](Slot slot) {
+        NVVM::MBarrierArriveExpectTxOp::create(
+            e, Type(), toPointer(slot.filled()), e.i32(getSharedBytes(shape)),
+            NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
+        if (!op.getPages())
+          load(slot);
+      });
+  if (op.getPages())
+    load(taken);
   return {};
 }
 

@@ -56,6 +56,8 @@ static bool fitsShared(const Footprint &f, Shape shape, Buffers buffers) {
 static int64_t getRegisters(const Footprint &f, Shape shape) {
   if (shape.rows == kMaxConsumerGroups * kGroupRows)
     return 160;
+  if (shape.rows == kGroupRows)
+    return 248;
   return f.products > 1 ? 240 : 232;
 }
 
@@ -65,7 +67,7 @@ static int64_t getRegisters(const Footprint &f, Shape shape) {
 static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
   int64_t registers =
       kSpareRegisters + f.accumulated / 2 + f.products * shape.columns / 2;
-  if (f.products == 1)
+  if (f.products == 1 || f.keepsValues)
     registers += shape.columns / 4;
   if (withHeld)
     registers += std::reduce(f.held.begin(), f.held.end()) / 4;
@@ -74,19 +76,28 @@ static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
 
 tile::ShapeChoice hopper::chooseShape(const Footprint &footprint) {
   auto fits = [&](Shape shape) {
-    return fitsRegisters(footprint, shape, false) &&
+    // Short steps waste less at a mask's edge, and more of them are in flight.
+    constexpr int64_t kShortStepElements = 16384;
+    if (footprint.isShort && shape.columns > 32 &&
+        shape.columns * llvm::sum_of(footprint.streamed) > kShortStepElements)
+      return false;
+    return fitsRegisters(footprint, shape, footprint.isShort) &&
            fitsShared(footprint, shape, kLeastBuffers);
   };
   // Small dots leave the tensor cores idle unless a third warpgroup feeds them,
   // but it leaves no registers for a user's code.
-  if (Shape tall{192, 128}; !footprint.runsScalarCode && fits(tall))
+  if (Shape tall{192, 128};
+      !footprint.runsScalarCode && !footprint.isShort && fits(tall))
     return {tall};
   // Widths that are powers of two line up with the blocks of most masks.
+  int64_t height = footprint.isShort ? kGroupRows : 2 * kGroupRows;
   for (int64_t width : {128, 64})
-    if (fits({128, width}))
-      return {{128, width}};
+    if (fits({height, width}))
+      return {{height, width}};
+  if (footprint.products > 1 && fits({height, 48}))
+    return {{height, 48}};
   // Dots this narrow wait for shared memory.
-  return {{128, 32}, /*isEfficient=*/false};
+  return {{height, 32}, /*isEfficient=*/false};
 }
 
 static Footprint measure(tile::KernelOp kernel, tile::StreamOp stream) {
@@ -96,6 +107,7 @@ static Footprint measure(tile::KernelOp kernel, tile::StreamOp stream) {
       (stream->isAncestor(load) ? footprint.streamed : footprint.held)
           .push_back(shape.columns);
   });
+  kernel.walk([&](tile::GatherOp) { footprint.isShort = true; });
   footprint.products = 0;
   stream.walk([&](tile::DotOp dot) {
     if (dot.getAccumulator())
@@ -191,15 +203,17 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     grow(&Buffers::stagingColumns,
          std::clamp<int64_t>(getSlabs(footprint.accumulated), 1, 2) *
              kSlabColumns);
-    grow(&Buffers::slots, orElse(slots, 3));
-
+    // One warpgroup waits for memory, which more copies in flight hide.
     int64_t groups = shape.rows / kGroupRows;
+    for (int64_t wish = 3; wish <= (groups == 1 ? 6 : 3); ++wish)
+      grow(&Buffers::slots, orElse(slots, wish));
+
     assignLayout(kernel, groups * kGroupWarps);
     kernel.setScheduleAttr(tile::ScheduleAttr::get(
         &getContext(), groups * kGroupWarps, getRegisters(footprint, shape),
         buffers.heldSlots, buffers.slots, inRegisters, buffers.stagingColumns,
         orElse(overlap, true), groups > 1 && orElse(turns, true),
-        orElse(cacheMib, 24)));
+        orElse(cacheMib, footprint.isShort ? 0 : 24)));
     return success();
   }
 

@@ -66,10 +66,17 @@ def Hopper_TensorMapOp : Hopper_Op<"tensor_map"> {
   let description = [{
     The map moves boxes of `rows` rows by 128 bytes, swizzled over 128 bytes.
     A kernel that uses it receives it by value.
+
+    A `ragged` map lets each copy say where the rows end. It has a further,
+    outermost axis that steps by one row, and starts L rows early, where L is
+    the number of rows. Row r of a buffer that ends before row n is then at n on
+    that axis and L − n + r on the rows' own, so the copy engine's own bounds
+    check does the rest.
   }];
-  let arguments = (ins AnyStridedMemRef:$buffer, I64Attr:$rows);
+  let arguments = (ins AnyStridedMemRef:$buffer, Index:$rows, UnitAttr:$ragged);
   let results = (outs LLVM_AnyPointer:$result);
   let assemblyFormat = [{
-    $buffer `rows` $rows attr-dict `:` type($buffer) `->` type($result)
+    $buffer `rows` $rows (`ragged` $ragged^)? attr-dict
+    `:` type($buffer) `->` type($result)
   }];
 }

@@ -57,6 +57,15 @@ def HopperOutlineKernels : Pass<"hopper-outline-kernels", "ModuleOp"> {
   ];
 }
 
+def HopperOverlapLaunches : Pass<"hopper-overlap-launches", "ModuleOp"> {
+  let summary = "Lets each kernel start before the one ahead of it has ended";
+  let description = [{
+    A kernel then waits for that end itself, once it has set up its barriers and
+    before it touches global memory. This hides most of the cost of a launch.
+  }];
+  let dependentDialects = ["NVVM::NVVMDialect"];
+}
+
 def GPUToNVVM : Pass<"flashmsa-gpu-to-nvvm", "gpu::GPUModuleOp"> {
   let summary = "Lowers a GPU module to the LLVM and NVVM dialects";
   let description = [{

@@ -1,5 +1,6 @@
 flashmsa_library(FlashMSATileDialect
   Layout.cpp
+  Ledger.cpp
   TileDialect.cpp
   TileEmitter.cpp
   TileOps.cpp

@@ -35,18 +35,19 @@ Expr TileEmitter::iota(Expr first, Shape shape) {
   return make<IotaOp>(getTileType(shape, getIndexType()), first);
 }
 
-Expr TileEmitter::load(Value buffer, ArrayRef<Expr> indices, Shape shape) {
+Expr TileEmitter::load(Value buffer, const Address &address, Shape shape) {
   return make<LoadOp>(getTileType(shape, getElementTypeOrSelf(buffer)), buffer,
-                      toValues(indices));
+                      toValues(address.indices), address.end, address.pages);
 }
 
-void TileEmitter::store(Expr value, Value buffer, ArrayRef<Expr> indices) {
-  StoreOp::create(*this, value, buffer, toValues(indices), /*staging=*/Value());
+void TileEmitter::store(Expr value, Value buffer, const Address &address) {
+  StoreOp::create(*this, value, buffer, toValues(address.indices), address.end,
+                  /*staging=*/Value());
 }
 
 Expr TileEmitter::dot(Factor lhs, Factor rhs, Expr accumulator) {
   Shape a = getShape(lhs.tile.getType()), b = getShape(rhs.tile.getType());
-  Shape shape{lhs.isTransposed ? a.columns : a.rows,
+  Shape shape{lhs.isTransposed ? std::max(a.columns, lhs.paddedRows) : a.rows,
               rhs.isTransposed ? b.rows : b.columns};
   return make<DotOp>(getTileType(shape, getF32Type()), lhs.tile, rhs.tile,
                      accumulator, lhs.isTransposed, rhs.isTransposed);

@@ -114,6 +114,8 @@ static LogicalResult verifyDot(Dot op) {
   if (op.getRhsTransposed())
     std::swap(rhs.rows, rhs.columns);
   Shape result = getShape(op.getType());
+  if (op.getLhsTransposed() && 2 * lhs.rows > result.rows)
+    lhs.rows = std::max(lhs.rows, result.rows);
   if (lhs.columns != rhs.rows || result != Shape{lhs.rows, rhs.columns})
     return op.emitOpError()
            << "cannot multiply " << lhs.rows << "x" << lhs.columns << " by "
@@ -179,14 +181,25 @@ LogicalResult KernelOp::verifyRegions() {
                      .wasInterrupted());
 }
 
+static LogicalResult verifySpan(Region &span) {
+  bool isPacked = !span.empty() && !span.front().empty() &&
+                  span.front().back().getNumOperands() > 1;
+  return verifyRegion(span, "span", getIndices(span.getContext(), 1),
+                      getIndices(span.getContext(), 1 + isPacked));
+}
+
 LogicalResult GridOp::verifyRegions() {
   if (!(*this)->getParentOfType<KernelOp>())
     return emitOpError("must be inside a 'tile.kernel'");
   MLIRContext *context = getContext();
-  if (failed(verifyRegion(getCost(), "cost", getIndices(context, 4),
+  if (getParts() && !getLedger())
+    return emitOpError("needs a ledger to have parts");
+  if (failed(verifySpan(getSpan())) ||
+      failed(verifyRegion(getCost(), "cost", getIndices(context, 4),
                           IntegerType::get(context, 32))))
     return failure();
-  return verifyRegion(getBody(), "body", getIndices(context, 3), {});
+  return verifyRegion(getBody(), "body", getIndices(context, getNumArguments()),
+                      {});
 }
 
 void GridOp::inferResultRanges(ArrayRef<ConstantIntRanges>,
@@ -203,6 +216,7 @@ LogicalResult StreamOp::verifyRegions() {
   if (!llvm::equal(getInits().getTypes(), getResultTypes()))
     return emitOpError("needs an initial value for each result");
   return failure(
+      failed(verifySpan(getRowSpan())) || failed(verifySpan(getColumnSpan())) ||
       failed(verifyRegion(getMask(), "mask", getIndices(context, 4), i1)) ||
       failed(verifyRegion(getVerdict(), "verdict", getIndices(context, 3),
                           {i1, i1})) ||
@@ -230,7 +244,7 @@ LogicalResult MaskedOp::verify() {
 //===----------------------------------------------------------------------===//
 
 template <typename Access>
-static LogicalResult verifyAccess(Access op, Type tile) {
+static LogicalResult verifyBuffer(Access op, Type tile) {
   MemRefType buffer = op.getBuffer().getType();
   int64_t further = buffer.getRank() - std::ssize(op.getIndices());
   if (op.getIndices().empty() ||
@@ -238,14 +252,51 @@ static LogicalResult verifyAccess(Access op, Type tile) {
     return op.emitOpError("needs an index for each axis but the columns");
   if (buffer.getElementType() != getElement(tile))
     return op.emitOpError("cannot change the element type");
+  return success();
+}
+
+template <typename Access>
+static LogicalResult verifyAccess(Access op, Type tile) {
+  MemRefType buffer = op.getBuffer().getType();
+  if (failed(verifyBuffer(op, tile)))
+    return failure();
   if (Shape shape = getShape(tile);
-      shape.rows == 1 && (!buffer.getLayout().isIdentity() ||
-                          buffer.getShape().back() != shape.columns))
+      shape.rows == 1 &&
+      (!buffer.getLayout().isIdentity() ||
+       buffer.getShape().back() != shape.columns || op.getEnd()))
     return op.emitOpError("needs a whole row of a contiguous buffer");
   return success();
 }
 
-LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
+template <typename Access>
+static LogicalResult verifyRows(Access op, Type tile) {
+  auto isColumn = [&](Type type) {
+    return getShape(type) == Shape{getShape(tile).rows, 1};
+  };
+  if (!isColumn(op.getExists().getType()) ||
+      !llvm::all_of(op.getIndices().getTypes(), isColumn))
+    return op.emitOpError("needs indices and a flag for each row");
+  return verifyBuffer(op, tile);
+}
+
+LogicalResult GatherOp::verify() { return verifyRows(*this, getType()); }
+
+LogicalResult ScatterOp::verify() {
+  return verifyRows(*this, getValue().getType());
+}
+
+template <typename Load>
+static LogicalResult verifyLoad(Load op, Type tile) {
+  if (auto pages = op.getPages();
+      pages && (!op.getEnd() || op.getIndices().size() < 2 ||
+                pages.getType().getRank() != 2 ||
+                !pages.getType().getElementType().isIntOrIndex()))
+    return op.emitOpError("needs 'until', an axis of pages and a matrix of "
+                          "integers to read pages");
+  return verifyAccess(op, tile);
+}
+
+LogicalResult LoadOp::verify() { return verifyLoad(*this, getType()); }
 
 LogicalResult StoreOp::verify() {
   if (getStaging() && getShape(getStaging().getType()).rows !=
@@ -258,7 +309,7 @@ LogicalResult PushOp::verify() {
   SharedType tile = getRing().getType().getTile();
   if (!tile)
     return emitOpError("needs a ring of tiles");
-  return verifyAccess(*this, tile);
+  return verifyLoad(*this, tile);
 }
 
 Expr tile::getAccumulatedOffset(Expr row, Expr column, int64_t columns) {

@@ -1,4 +1,5 @@
 flashmsa_library(FlashMSATileTransforms
+  Accesses.cpp
   Distribution.cpp
   FuseMasks.cpp
   HoistInvariants.cpp
@@ -9,6 +10,7 @@ flashmsa_library(FlashMSATileTransforms
   PlaceShared.cpp
   PlanMasks.cpp
   SpecializeWarps.cpp
+  SplitGrids.cpp
   LINK
   FlashMSAAnalysis
   FlashMSATileDialect)

@@ -2,6 +2,8 @@
 
 #include "flashmsa/Dialect/Tile/Transforms/Distribution.h"
 
+#include "Accesses.h"
+
 #include "flashmsa/Support/Inputs.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -356,40 +358,6 @@ static Pieces lowerReduce(Emitter &e, ReduceOp op, ValueRange pieces) {
   return Fragment::build(op.getType(), reduce).pack(e);
 }
 
-static void lowerStore(Emitter &e, StoreOp op, ValueRange pieces) {
-  Type type = op.getValue().getType(), index = e.getIndexType();
-  AxisLayout rows = getLayout(type).getRows();
-  AxisLayout columns = getLayout(type).getColumns();
-  Fragment value = Fragment::unpack(e, type, pieces);
-  Shape registers = Fragment::getRegisters(type);
-  int64_t rowAxis = std::ssize(op.getIndices()) - 1;
-  bool hasColumns = op.getBuffer().getType().getRank() > rowAxis + 1;
-
-  Expr thread = emitThreadId(e);
-  Expr firstRow = e(op.getIndices().back()) +
-                  rows.getThreadOffset(thread).toUnsigned(index);
-  Expr firstColumn = columns.getThreadOffset(thread).toUnsigned(index);
-  // Of the threads that share a lone column, the first stores it.
-  Expr limit = hasColumns ? min(e.dim(op.getBuffer(), rowAxis + 1),
-                                getShape(type).columns)
-                          : e.index(1);
-  for (int64_t r : llvm::seq(registers.rows)) {
-    Expr row = firstRow + rows.getRegisterOffset(r);
-    e.when(row < e.dim(op.getBuffer(), rowAxis), [&] {
-      for (int64_t c : llvm::seq(registers.columns)) {
-        Expr column = firstColumn + columns.getRegisterOffset(c);
-        SmallVector<Value> at(op.getIndices());
-        at.back() = row;
-        if (hasColumns)
-          at.push_back(column);
-        e.when(column < limit, [&] {
-          memref::StoreOp::create(e, value.at(r, c), op.getBuffer(), at);
-        });
-      }
-    });
-  }
-}
-
 static std::optional<Pieces> lower(Emitter &e, Operation *op,
                                    ArrayRef<ValueRange> operands) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op);
@@ -422,11 +390,6 @@ struct Distribute : ConversionPattern {
   matchAndRewrite(Operation *op, ArrayRef<ValueRange> operands,
                   ConversionPatternRewriter &rewriter) const override {
     Emitter e(op->getLoc(), rewriter);
-    if (auto store = dyn_cast<StoreOp>(op); store && !store.getStaging()) {
-      lowerStore(e, store, operands[0]);
-      rewriter.eraseOp(op);
-      return success();
-    }
     std::optional<Pieces> pieces = lower(e, op, operands);
     if (!pieces)
       return failure();
@@ -440,4 +403,5 @@ struct Distribute : ConversionPattern {
 void tile::populateDistributionPatterns(const TypeConverter &converter,
                                         RewritePatternSet &patterns) {
   patterns.add<Distribute>(converter, patterns.getContext());
+  populateAccessPatterns(converter, patterns);
 }

@@ -257,8 +257,9 @@ static void fuse(MaskedOp op) {
     Exprs corner = {point[0], e(stream.get(StreamOp::kHead)),
                     point[2] * shape.rows,
                     e(stream.get(StreamOp::kTile)) * shape.columns};
-    Expr within = emitPrefix(
-        e, toLength(e(stream.getColumns()) - corner.back(), shape), shape);
+    Expr columns = getColumns(e, stream).getLength(point[0]);
+    Expr within =
+        emitPrefix(e, toLength(columns - corner.back(), shape), shape);
     if (stream.getMask().empty())
       return {select(within, source, fill)};
     return {MaskFuser(e, stream.getMask().front(), shape, corner)

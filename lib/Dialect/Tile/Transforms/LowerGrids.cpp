@@ -2,8 +2,8 @@
 
 #include "PassDetail.h"
 
+#include "flashmsa/Dialect/Tile/IR/Ledger.h"
 #include "flashmsa/Support/Check.h"
-#include "flashmsa/Support/RuntimeCall.h"
 
 namespace mlir::flashmsa::tile {
 #define GEN_PASS_DEF_TILELOWERGRIDS
@@ -32,6 +32,7 @@ namespace {
 /// slots, then the cohorts. The first cohort is the short one, which leaves
 /// more to even out the load at the end. If one band costs far more than the
 /// others, as that of global tokens does, it goes first for all sequences.
+/// Packed batches count as one. The parts of split points go before all that.
 class Dealer {
 public:
   /// Emits the host's part, before the kernel.
@@ -46,16 +47,22 @@ private:
     Expr rank;
     Expr hasOutlier;
   };
-  Ranking emitRanking(Expr batch, Expr head);
+  Expr emitCost(Expr layer, Expr head, Interval entries);
+  Ranking emitRanking(Expr layer, Expr head);
   struct Place {
     Expr sequence, slot;
   };
   Place decode(Expr ticket, Expr leadingSlots);
-  void emitPoint(Place place, Expr rank);
-  Expr drawNext(Expr ticket);
+  Exprs getPoint(Place place, Expr rank);
+  Exprs getPart(Expr slot);
+  Expr drawNext(Expr ticket, Expr all);
 
   Emitter &e;
   GridOp grid;
+  TiledAxis rows;
+  /// Only if the grid may be split, which `splits` decides at run time.
+  std::optional<Ledger> ledger;
+  Expr splits;
   Value counter;
   /// All i32.
   Expr heads, sequences, tiles, bandSize, bands, slots, cohort, missing,
@@ -66,22 +73,23 @@ private:
 } // namespace
 
 Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
-    : e(e), grid(grid) {
+    : e(e), grid(grid), rows(getRows(e, grid)), splits(e.i1(false)) {
+  if (grid.getParts())
+    splits = ledger.emplace(e, grid.getLedger()).getSlots() > 0;
   heads = e(grid.getHeads());
-  tiles = e(grid.getTiles());
+  tiles = rows.getEntriesInLayer();
   bandSize =
       grid.getCost().empty() ? e.index(1) : max(ceilDiv(tiles, kWarpSize), 1);
   bands = ceilDiv(tiles, bandSize);
   slots = bands * bandSize;
 
-  sequences = e(grid.getBatches()) * heads;
+  sequences = rows.getLayers() * heads;
   tickets = sequences * slots;
   require(tickets <= (1 << 30),
           "batch size x heads x tiles of queries is over the "
           "limit of 2^30; split the batch");
-  Expr processors =
-      callRuntime(e, "flashmsaRtMultiprocessorCount", e.getI64Type());
-  blocks = min(processors.to(e.getIndexType()), tickets);
+  Expr processors = countProcessors(e);
+  blocks = select(splits, processors, min(processors, tickets));
   kernel.getBlocksMutable().assign(blocks);
 
   Expr sharers = max(e(grid.getSharers()), 1);
@@ -95,8 +103,8 @@ Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
   cohort = ceilDiv(streams, cohorts) * sharers;
   missing = ceilDiv(sequences, cohort) * cohort - sequences;
 
-  counter = memref::AllocOp::create(e, MemRefType::get({1}, e.getI32Type()));
-  e.when(tickets > blocks * 2, [&] {
+  counter = ledger ? ledger->getBuffer() : e.allocate({}, {}, e.getI32Type());
+  e.when(~splits & (tickets > blocks * 2), [&] {
     gpu::MemsetOp::create(e, Type(), ValueRange(), counter, e.i32(0));
   });
 
@@ -105,18 +113,31 @@ Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
     *value = value->to(e.getI32Type());
 }
 
+/// A band of packed batches is judged by its last tile.
+Expr Dealer::emitCost(Expr layer, Expr head, Interval entries) {
+  constexpr int64_t kGreatest = 1 << 20;
+  Exprs at = {layer, head, entries.low, entries.high};
+  if (rows.isPacked()) {
+    TiledAxis::Place last = rows.locate({layer, entries.high});
+    Expr tile = clamp(last.tile, 0, rows.getTiles(last.batch) - 1);
+    at = {last.batch, head, tile, tile};
+  }
+  return clamp(e.inlineBlock(grid.getCost().front(), at)[0], 0, kGreatest);
+}
+
 /// Ties go to the later band.
-Dealer::Ranking Dealer::emitRanking(Expr batch, Expr head) {
+Dealer::Ranking Dealer::emitRanking(Expr layer, Expr head) {
   constexpr int64_t kOutlier = 4;
-  auto toTile = [&](Expr tile) {
+  auto toEntry = [&](Expr tile) {
     return min(tile, tiles - 1).toUnsigned(e.getIndexType());
   };
-  Expr cost = e.inlineBlock(grid.getCost().front(),
-                            {batch, head, toTile(lane * bandSize),
-                             toTile((lane + 1) * bandSize - 1)})[0];
+  Interval band{toEntry(lane * bandSize), toEntry((lane + 1) * bandSize - 1)};
+  Expr cost = e.ifElse(
+      bands > 1, [&] { return Exprs{emitCost(layer, head, band)}; },
+      [&] { return Exprs{e.i32(0)}; })[0];
   Expr key = select(lane < bands, cost * kWarpSize + lane, -1);
-  auto compare = [&](Expr band, ArrayRef<Expr> x) -> Exprs {
-    Expr other = readLane(key, band);
+  auto compare = [&](Expr nth, ArrayRef<Expr> x) -> Exprs {
+    Expr other = readLane(key, nth);
     return {x[0] + (other > key).to(e.getI32Type()),
             x[1] + udiv(other, kWarpSize)};
   };
@@ -142,36 +163,54 @@ Dealer::Place Dealer::decode(Expr ticket, Expr leadingSlots) {
   return {place[0], place[1]};
 }
 
-void Dealer::emitPoint(Place place, Expr rank) {
+/// The arguments of the body, and whether to run it.
+Exprs Dealer::getPoint(Place place, Expr rank) {
   Type index = e.getIndexType();
-  Expr batch = udiv(place.sequence, heads).toUnsigned(index);
+  Expr layer = udiv(place.sequence, heads).toUnsigned(index);
   Expr head = urem(place.sequence, heads).toUnsigned(index);
-  Expr tile = place.slot;
+  Expr nth = place.slot;
   if (Region &cost = grid.getCost(); !cost.empty()) {
-    if (!cost.getArgument(0).use_empty() || !cost.getArgument(1).use_empty())
-      rank = emitRanking(batch, head).rank;
+    if ((!cost.getArgument(0).use_empty() && !rows.isPacked()) ||
+        !cost.getArgument(1).use_empty())
+      rank = emitRanking(layer, head).rank;
     Expr band = e.make<math::CountTrailingZerosOp>(
         e.make<BallotOp>(eq(rank, udiv(place.slot, bandSize))));
-    tile = (band + 1) * bandSize - 1 - urem(place.slot, bandSize);
+    nth = (band + 1) * bandSize - 1 - urem(place.slot, bandSize);
   }
-  e.when(tile < tiles, [&] {
-    e.inlineBlock(grid.getBody().front(),
-                  {batch, head, tile.toUnsigned(index)});
-  });
+  Expr entry = nth.toUnsigned(index);
+  auto [batch, tile, runs] = rows.locate({layer, entry});
+  runs = runs & (nth < tiles);
+  if (ledger) {
+    auto isWhole = [&]() -> Exprs {
+      return {eq(e.make<memref::LoadOp>(grid.getParts(),
+                                        ValueRange{layer, head, entry}),
+                 1)};
+    };
+    Exprs otherwise = {runs};
+    runs = e.ifElse(splits & runs, isWhole, [&] { return otherwise; })[0];
+  }
+  if (!grid.getLedger())
+    return {batch, head, tile, runs};
+  return {batch, head, tile, e.index(0), e.index(1), e.index(0), runs};
+}
+
+Exprs Dealer::getPart(Expr slot) {
+  auto [batch, head, tile, part, parts] = ledger->load(slot);
+  return {batch, head, tile, part, parts, slot, e.i1(true)};
 }
 
 /// Two rounds need no counter: the second runs against the first, which pairs
 /// long with short.
-Expr Dealer::drawNext(Expr ticket) {
-  Expr draws = tickets > blocks * 2;
-  Expr drawn = e.ifElse(
-      draws & eq(lane, 0),
-      [&] {
-        return Exprs{e.make<memref::AtomicRMWOp>(arith::AtomicRMWKind::addi,
-                                                 e.i32(1), counter,
-                                                 ValueRange{e.index(0)})};
-      },
-      [&] { return Exprs{tickets}; })[0];
+Expr Dealer::drawNext(Expr ticket, Expr all) {
+  Expr draws = all > blocks * 2;
+  auto draw = [&]() -> Exprs {
+    if (ledger)
+      return {ledger->add(Ledger::kTicketsDrawn, e.i32(1))};
+    return {e.make<memref::AtomicRMWOp>(arith::AtomicRMWKind::addi, e.i32(1),
+                                        counter, ValueRange())};
+  };
+  Expr drawn =
+      e.ifElse(draws & eq(lane, 0), draw, [&] { return Exprs{all}; })[0];
   return select(~draws & (ticket < blocks), blocks * 2 - 1 - ticket,
                 blocks + readLane(drawn, e.i32(0)));
 }
@@ -179,18 +218,30 @@ Expr Dealer::drawNext(Expr ticket) {
 void Dealer::emitLoop() {
   Type i32 = e.getI32Type();
   lane = e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(i32);
+  Expr parts = e.i32(0);
+  if (ledger)
+    parts = e.ifElse(
+        splits, [&] { return Exprs{ledger->load(Ledger::kSlotsInUse)}; },
+        [&] { return Exprs{parts}; })[0];
   Ranking first{{}, e.i1(false)};
   if (!grid.getCost().empty())
     first = emitRanking(e.index(0), e.index(0));
   Expr leadingSlots = select(first.hasOutlier, bandSize, 0);
 
+  auto serve = [&](ArrayRef<Expr> x) -> Exprs {
+    Expr ticket = x[0];
+    auto whole = [&] {
+      return getPoint(decode(ticket - parts, leadingSlots), first.rank);
+    };
+    auto part = [&] { return getPart(ticket.toUnsigned(e.getIndexType())); };
+    Exprs point = ledger ? e.ifElse(ticket < parts, part, whole) : whole();
+    Expr runs = point.pop_back_val();
+    e.when(runs, [&] { e.inlineBlock(grid.getBody().front(), point); });
+    return {drawNext(ticket, parts + tickets)};
+  };
   e.whileLoop(
       {e.make<gpu::BlockIdOp>(gpu::Dimension::x).to(i32)},
-      [&](ArrayRef<Expr> ticket) { return ticket[0] < tickets; },
-      [&](ArrayRef<Expr> ticket) -> Exprs {
-        emitPoint(decode(ticket[0], leadingSlots), first.rank);
-        return {drawNext(ticket[0])};
-      });
+      [&](ArrayRef<Expr> x) { return x[0] < parts + tickets; }, serve);
 }
 
 static LogicalResult lowerGrid(GridOp grid) {

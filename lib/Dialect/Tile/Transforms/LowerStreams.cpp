@@ -24,11 +24,15 @@ struct Cursor {
   /// The first tile of the open group, which of its live tiles are still to
   /// come, and which are full.
   Expr base, live, full;
+  /// How many live tiles there were up to there, those of other parts included.
+  Expr passed;
 
   static Cursor from(ArrayRef<Expr> x) {
-    return {x[0], x[1], x[2], x[3], x[4], x[5]};
+    return {x[0], x[1], x[2], x[3], x[4], x[5], x[6]};
   }
-  Exprs toList() const { return {repeat, scanned, groups, base, live, full}; }
+  Exprs toList() const {
+    return {repeat, scanned, groups, base, live, full, passed};
+  }
 };
 
 /// The tiles that one round of questions about groups covers.
@@ -38,7 +42,7 @@ class Search {
 public:
   Search(Emitter &e, StreamOp stream);
 
-  Cursor start(Expr repeat);
+  Cursor start(Expr repeat, Expr passed);
   Expr getHead(Expr repeat) {
     return firstHead + repeat.toUnsigned(e.getIndexType());
   }
@@ -47,10 +51,12 @@ public:
 
 private:
   Cursor ask(Cursor cursor);
+  void keepOwn(Cursor &c);
   Expr hasQuestions(Cursor c) { return ne(c.groups, 0) | (c.scanned < tiles); }
 
   Emitter &e;
   Region &verdict;
+  GridOp grid;
   Expr firstHead, repeats, tiles, lane;
 };
 
@@ -63,22 +69,37 @@ static Expr lowestBit(Expr bits) {
 static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
 
 Search::Search(Emitter &e, StreamOp stream)
-    : e(e), verdict(stream.getVerdict()),
-      firstHead(e(stream.getParentOp().getBody().getArgument(1)) *
-                e(stream.getRepeats())),
+    : e(e), verdict(stream.getVerdict()), grid(stream.getParentOp()),
+      firstHead(e(grid.get(GridOp::kHead)) * e(stream.getRepeats())),
       repeats(e(stream.getRepeats()).to(e.getI32Type())),
-      tiles(ceilDiv(e(stream.getColumns()), stream.getWidth())
+      tiles(getColumns(e, stream)
+                .getTiles(e(grid.get(GridOp::kBatch)))
                 .to(e.getI32Type())),
       lane(
           e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(e.getI32Type())) {
 }
 
 /// A lone group is opened without asking about it first.
-Cursor Search::start(Expr repeat) {
+Cursor Search::start(Expr repeat, Expr passed) {
   Expr lone = (tiles > 0) & (tiles <= kWarpSize), zero = e.i32(0);
-  return {
-      repeat, select(lone, kSweep, zero), lone.to(e.getI32Type()), zero, zero,
-      zero};
+  return {repeat,
+          select(lone, kSweep, zero),
+          lone.to(e.getI32Type()),
+          zero,
+          zero,
+          zero,
+          passed};
+}
+
+/// The parts of a point take its live tiles in turn.
+void Search::keepOwn(Cursor &c) {
+  Type i32 = e.getI32Type();
+  auto count = [&](Expr bits) { return e.make<math::CtPopOp>(bits); };
+  Expr turn = urem(c.passed + count(c.live & ((1 << lane) - 1)),
+                   e(grid.get(GridOp::kParts)).to(i32));
+  c.passed = c.passed + count(c.live);
+  c.live =
+      c.live & e.make<BallotOp>(eq(turn, e(grid.get(GridOp::kPart)).to(i32)));
 }
 
 /// Opens the next live group, or else asks about the next 32 groups.
@@ -97,12 +118,16 @@ Cursor Search::ask(Cursor c) {
     flags = e.inlineBlock(verdict.front(), {getHead(c.repeat), toTile(first),
                                             toTile(first + span - 1)});
   Expr live = e.make<BallotOp>(flags[0] & (first < tiles));
-  return {.repeat = c.repeat,
-          .scanned = select(opens, c.scanned, c.scanned + kSweep),
-          .groups = select(opens, withoutLowestBit(c.groups), live),
-          .base = base,
-          .live = select(opens, live, 0),
-          .full = e.make<BallotOp>(flags[1])};
+  c = {.repeat = c.repeat,
+       .scanned = select(opens, c.scanned, c.scanned + kSweep),
+       .groups = select(opens, withoutLowestBit(c.groups), live),
+       .base = base,
+       .live = select(opens, live, 0),
+       .full = e.make<BallotOp>(flags[1]),
+       .passed = c.passed};
+  if (grid.getParts())
+    keepOwn(c);
+  return c;
 }
 
 Cursor Search::advance(Cursor cursor) {
@@ -114,7 +139,7 @@ Cursor Search::advance(Cursor cursor) {
     Cursor c = Cursor::from(x);
     return e.ifElse(
         hasQuestions(c), [&] { return ask(c).toList(); },
-        [&] { return start(c.repeat + 1).toList(); });
+        [&] { return start(c.repeat + 1, c.passed).toList(); });
   };
   return Cursor::from(e.whileLoop(cursor.toList(), goesOn, step));
 }
@@ -130,7 +155,7 @@ static LogicalResult lowerStream(StreamOp stream) {
 
   // The loop carries (the tile found before, or -1; partial; cursor; state).
   Exprs inits = {e.i32(-1), e.i1(false)};
-  inits.append(search.start(e.i32(0)).toList());
+  inits.append(search.start(e.i32(0), e.i32(0)).toList());
   inits.append(e.wrap(stream.getInits()));
   Exprs results = e.doWhile(inits, [&](ArrayRef<Expr> x) {
     Cursor before = Cursor::from(x.drop_front(2)), c = search.advance(before);

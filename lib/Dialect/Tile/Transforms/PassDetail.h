@@ -3,8 +3,10 @@
 #ifndef FLASHMSA_LIB_DIALECT_TILE_TRANSFORMS_PASSDETAIL_H
 #define FLASHMSA_LIB_DIALECT_TILE_TRANSFORMS_PASSDETAIL_H
 
+#include "flashmsa/Analysis/TiledAxis.h"
 #include "flashmsa/Dialect/Tile/IR/TileEmitter.h"
 #include "flashmsa/Dialect/Tile/Transforms/Passes.h"
+#include "flashmsa/Support/RuntimeCall.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -23,6 +25,26 @@ LogicalResult transformEach(Operation *root,
                             function_ref<LogicalResult(Op)> transform) {
   return failure(root->walk([&](Op op) -> WalkResult { return transform(op); })
                      .wasInterrupted());
+}
+
+inline TiledAxis getRows(Emitter &e, GridOp grid) {
+  return {e(grid.getBatches()), e(grid.getRows()),
+          static_cast<int64_t>(grid.getHeight()), grid.getSpan()};
+}
+
+inline TiledAxis getRows(Emitter &e, StreamOp stream) {
+  return {e(stream.getParentOp().getBatches()), e(stream.getRows()),
+          static_cast<int64_t>(stream.getHeight()), stream.getRowSpan()};
+}
+
+inline TiledAxis getColumns(Emitter &e, StreamOp stream) {
+  return {e(stream.getParentOp().getBatches()), e(stream.getColumns()),
+          static_cast<int64_t>(stream.getWidth()), stream.getColumnSpan()};
+}
+
+inline Expr countProcessors(Emitter &e) {
+  return callRuntime(e, "flashmsaRtMultiprocessorCount", e.getI64Type())
+      .to(e.getIndexType());
 }
 
 inline FailureOr<ScheduleAttr> requireSchedule(KernelOp kernel) {

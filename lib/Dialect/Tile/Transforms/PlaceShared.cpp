@@ -41,7 +41,8 @@ static void placeLoad(LoadOp load, KernelOp kernel, ScheduleAttr schedule) {
                         RingType::get(load.getContext(), slots, type));
 
   Emitter e(load);
-  PushOp::create(e, ring, load.getBuffer(), load.getIndices(), ValueRange());
+  PushOp::create(e, ring, load.getBuffer(), load.getIndices(), load.getEnd(),
+                 load.getPages(), ValueRange());
   Value shared = AcquireOp::create(e, type, TypeRange(), ring).getTile();
   bool keepsRegisters = isHeld && schedule.getHoldInRegisters() &&
                         llvm::none_of(load->getUses(), isSharedOperand);

@@ -18,12 +18,17 @@ using namespace mlir::flashmsa::tile;
 /// A plan may be computed ahead of the kernel, so what it needs must exist
 /// there. Constants can be copied out.
 static LogicalResult makeAvailableAhead(StreamOp stream, KernelOp kernel) {
-  SmallVector<OpOperand *> uses = {
-      &stream.getRowsMutable(), &stream.getColumnsMutable(),
-      &stream.getRepeatsMutable(), &stream.getParentOp().getBatchesMutable(),
-      &stream.getParentOp().getHeadsMutable()};
-  visitUsedValuesDefinedAbove(stream.getMask(), stream.getMask(),
-                              [&](OpOperand *use) { uses.push_back(use); });
+  SmallVector<OpOperand *> uses = {&stream.getRowsMutable(),
+                                   &stream.getColumnsMutable(),
+                                   &stream.getRepeatsMutable(),
+                                   &stream.getParentOp().getBatchesMutable(),
+                                   &stream.getParentOp().getHeadsMutable(),
+                                   &stream.getParentOp().getRowsMutable()};
+  for (Region *region :
+       {&stream.getMask(), &stream.getRowSpan(), &stream.getColumnSpan(),
+        &stream.getParentOp().getSpan()})
+    visitUsedValuesDefinedAbove(*region, *region,
+                                [&](OpOperand *use) { uses.push_back(use); });
   OpBuilder ahead(kernel);
   for (OpOperand *use : uses) {
     Value value = use->get();
@@ -46,12 +51,8 @@ static LogicalResult planMask(StreamOp stream) {
     return failure();
 
   TileEmitter e(kernel);
-  Tiling tiling{.batches = e(grid.getBatches()),
-                .heads = e(grid.getHeads()) * e(stream.getRepeats()),
-                .rows = e(stream.getRows()),
-                .columns = e(stream.getColumns()),
-                .height = static_cast<int64_t>(stream.getHeight()),
-                .width = static_cast<int64_t>(stream.getWidth())};
+  Tiling tiling{e(grid.getHeads()) * e(stream.getRepeats()), getRows(e, stream),
+                getColumns(e, stream)};
   std::optional<MaskAnalysis> analysis;
   std::unique_ptr<TilePlan> plan;
   if (!stream.getMask().empty())
@@ -62,13 +63,20 @@ static LogicalResult planMask(StreamOp stream) {
     Verdict verdict =
         plan ? plan->emitVerdict(point[0], x[0], point[2], {x[1], x[2]})
              : Verdict{e.i1(true), e.i1(true)};
-    Expr whole = x[2] < udiv(tiling.columns, tiling.width);
+    if (!tiling.rows.isUniform())
+      verdict.some = verdict.some & (point[2] < tiling.rows.getTiles(point[0]));
+    Expr whole =
+        x[2] < udiv(tiling.columns.getLength(point[0]), tiling.columns.size);
     return {verdict.some, verdict.all & whole};
   });
 
-  if (plan && grid.getCost().empty() &&
-      analysis->dependsOn(analysis->getResult(), Coordinate::Row))
+  bool costVaries =
+      tiling.rows.isPacked() ||
+      (plan && analysis->dependsOn(analysis->getResult(), Coordinate::Row));
+  if (costVaries && grid.getCost().empty())
     e.define(grid.getCost(), 4, [&](ArrayRef<Expr> x) -> Exprs {
+      if (!plan)
+        return {tiling.columns.getTiles(x[0]).to(e.getI32Type())};
       return {
           plan->emitCost(x[0], x[1] * e(stream.getRepeats()), {x[2], x[3]})};
     });

@@ -37,21 +37,23 @@ static void copyLoading(Emitter &e, Block &block, IRMapping &mapping,
   }
 }
 
-/// Each point of the grid is announced as (batch, head, tile, has live tiles,
-/// true), and the end of the grid as (_, _, _, _, false). The first push of
-/// each step carries the leading arguments of the stream's body.
+/// Each point of the grid is announced as (the body's arguments, has live
+/// tiles, true), and the end of the grid with false in last place. The first
+/// push of each step carries the leading arguments of the stream's body.
 static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
-  auto copy = GridOp::create(e, TypeRange(), grid->getOperands());
+  auto copy = cast<GridOp>(e.cloneWithoutRegions(*grid));
+  auto announce = [&](ArrayRef<Expr> point, bool isLive, bool isPoint) {
+    SmallVector<Value> notes = toValues(point);
+    notes.append({e.i1(isLive), e.i1(isPoint)});
+    SendOp::create(e, points, notes);
+  };
   IRMapping mapping;
+  grid.getSpan().cloneInto(&copy.getSpan(), mapping);
   grid.getCost().cloneInto(&copy.getCost(), mapping);
 
-  e.define(copy.getBody(), 3, [&](ArrayRef<Expr> point) {
+  e.define(copy.getBody(), grid.getNumArguments(), [&](ArrayRef<Expr> point) {
     auto announceUnless = [&](Expr announced, bool isLive) {
-      e.when(~announced, [&] {
-        SendOp::create(
-            e, points,
-            toValues({point[0], point[1], point[2], e.i1(isLive), e.i1(true)}));
-      });
+      e.when(~announced, [&] { announce(point, isLive, true); });
     };
     auto copyStream = [&](StreamOp stream) {
       Type i1 = e.getI1Type();
@@ -60,6 +62,7 @@ static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
           mapping.lookupOrDefault(stream.getColumns()),
           mapping.lookupOrDefault(stream.getRepeats()), Value(e.i1(false)),
           stream.getHeight(), stream.getWidth());
+      stream.getColumnSpan().cloneInto(&loop.getColumnSpan(), mapping);
       stream.getVerdict().cloneInto(&loop.getVerdict(), mapping);
       e.define(loop.getBody(), {e.getIndexType(), e.getIndexType(), i1, i1, i1},
                [&](ArrayRef<Expr> x) -> Exprs {
@@ -78,8 +81,7 @@ static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
     return Exprs{};
   });
 
-  Expr zero = e.index(0), no = e.i1(false);
-  SendOp::create(e, points, toValues({zero, zero, zero, no, no}));
+  announce(Exprs(grid.getNumArguments(), e.index(0)), false, false);
 }
 
 /// Emits `stream` as a loop that runs at least once, led by the notes on its
@@ -104,11 +106,10 @@ static Exprs followStream(Emitter &e, StreamOp stream, IRMapping &mapping,
 }
 
 static void emitConsumer(Emitter &e, GridOp grid, Value points) {
+  SmallVector<Type> types(grid.getNumArguments(), e.getIndexType());
+  types.append(2, e.getI1Type());
   auto receive = [&] {
-    Type index = e.getIndexType(), i1 = e.getI1Type();
-    return e.wrap(
-        ReceiveOp::create(e, TypeRange{index, index, index, i1, i1}, points)
-            .getNotes());
+    return e.wrap(ReceiveOp::create(e, types, points).getNotes());
   };
   auto isPoint = [](ArrayRef<Expr> notes) { return notes.back(); };
   e.whileLoop(receive(), isPoint, [&](ArrayRef<Expr> notes) {
@@ -118,7 +119,8 @@ static void emitConsumer(Emitter &e, GridOp grid, Value points) {
       if (auto stream = dyn_cast<StreamOp>(op)) {
         Exprs inits = e.wrap(stream.getInits(), mapping);
         Exprs results = e.ifElse(
-            notes[3], [&] { return followStream(e, stream, mapping, inits); },
+            notes[grid.getNumArguments()],
+            [&] { return followStream(e, stream, mapping, inits); },
             [&] { return inits; });
         mapping.map(stream.getResults(), toValues(results));
       } else if (!isa<PushOp>(op)) {

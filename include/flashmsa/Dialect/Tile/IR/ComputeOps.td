@@ -92,6 +92,10 @@ class Tile_DotBase<string mnemonic, Type result, list<Trait> traits = []>
 def Tile_DotOp : Tile_DotBase<"dot", Tile_TensorOf<[F32]>,
                               [MemoryEffects<[MemRead]>]> {
   let summary = "lhs · rhs + accumulator, where either may be transposed";
+  let description = [{
+    With a transposed `lhs`, the result may have further rows, fewer than as
+    many again. Their values mean nothing.
+  }];
 }
 
 def Tile_IssueOp : Tile_DotBase<"issue", Tile_FutureType> {

@@ -21,6 +21,10 @@ struct Footprint {
   bool transposes = false;
   /// Whether each step may run a user's scalar code for every element.
   bool runsScalarCode = false;
+  /// Whether that code keeps a value for each element, beside the products.
+  bool keepsValues = false;
+  /// Whether there are few rows to hold, so that memory bounds the program.
+  bool isShort = false;
 };
 
 struct ShapeChoice {

@@ -30,22 +30,47 @@ def Tile_RolesOp : Tile_Op<"roles",
   }];
 }
 
-def Tile_GridOp : Tile_Op<"grid", [RecursiveMemoryEffects, Tile_Ranges]> {
+// A span region takes a batch, and yields how many positions it has. If the
+// batches are packed one after another, it also yields the first of them. It
+// uses no value from inside the kernel. See `TiledAxis`.
+
+def Tile_GridOp : Tile_Op<"grid",
+    [RecursiveMemoryEffects, Tile_Ranges, AttrSizedOperandSegments]> {
   let summary = "Independent work for each batch, head and tile, in any order";
   let description = [{
-    `body` takes (batch, head, tile). The rest only guides the order: runs of
-    `sharers` heads stream the same `bytes` of data, and `cost` takes (batch,
-    head, first tile, last tile) and yields a number that grows with the work
-    of a tile in that range.
+    Each batch has `rows` positions, or as many as `span` says, in tiles of
+    `height`. `body` takes (batch, head, tile).
+
+    With a `ledger`, a point may run as several parts, among which its stream's
+    live tiles are dealt. `body` then also takes (part, parts, slot). The ledger
+    comes cleared, and gets a row for each part of a point that has several: see
+    Ledger.h. `parts` is the number of them for each point, once they are known.
+
+    The rest only guides the order: runs of `sharers` heads stream the same
+    `bytes` of data, and `cost` takes (batch, head, first tile, last tile) and
+    yields a number that grows with the work of a tile in that range.
   }];
-  let arguments = (ins Index:$batches, Index:$heads, Index:$tiles,
-                       Index:$sharers, Index:$bytes);
-  let regions = (region MaxSizedRegion<1>:$cost, SizedRegion<1>:$body);
+  let arguments = (ins Index:$batches, Index:$heads, Index:$rows,
+                       Index:$sharers, Index:$bytes,
+                       Optional<MemRefRankOf<[I32], [2]>>:$ledger,
+                       Optional<MemRefRankOf<[I32], [3]>>:$parts,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$height);
+  let regions = (region MaxSizedRegion<1>:$span, MaxSizedRegion<1>:$cost,
+                        SizedRegion<1>:$body);
   let assemblyFormat = [{
-    `(` $batches `,` $heads `,` $tiles `)` `sharers` $sharers `bytes` $bytes
-    attr-dict-with-keyword (`cost` $cost^)? `do` $body
+    `(` $batches `,` $heads `,` $rows `by` $height `)`
+    `sharers` $sharers `bytes` $bytes
+    (`ledger` `(` $ledger^ `:` type($ledger) `)`)?
+    (`parts` `(` $parts^ `:` type($parts) `)`)?
+    attr-dict-with-keyword (`span` $span^)? (`cost` $cost^)? `do` $body
   }];
   let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The arguments of the body.
+    enum Argument : uint8_t { kBatch, kHead, kTile, kPart, kParts, kSlot };
+    unsigned getNumArguments() { return getLedger() ? kSlot + 1 : kPart; }
+    Value get(Argument argument) { return getBody().getArgument(argument); }
+  }];
 }
 
 def Tile_StreamOp : Tile_Op<"stream",
@@ -53,6 +78,7 @@ def Tile_StreamOp : Tile_Op<"stream",
   let summary = "Visits the live tiles in one row of tiles, carrying state";
   let description = [{
     A matrix of `rows` by `columns` is cut into tiles of `height` by `width`.
+    `row_span` and `column_span` may give each batch fewer.
     The op visits the row of tiles that belongs to the enclosing grid's point.
     It does so for `repeats` heads in turn, from the grid's head × `repeats` on.
 
@@ -73,12 +99,15 @@ def Tile_StreamOp : Tile_Op<"stream",
                        ConfinedAttr<I64Attr, [IntPositive]>:$height,
                        ConfinedAttr<I64Attr, [IntPositive]>:$width);
   let results = (outs Variadic<AnyType>:$results);
-  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$verdict,
+  let regions = (region MaxSizedRegion<1>:$row_span,
+                        MaxSizedRegion<1>:$column_span,
+                        MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$verdict,
                         SizedRegion<1>:$body);
   let assemblyFormat = [{
     `(` $rows `by` $height `,` $columns `by` $width `)` `repeats` $repeats
     (`state` `(` $inits^ `:` type($inits) `)` `->` type($results))?
-    attr-dict-with-keyword (`mask` $mask^)? (`verdict` $verdict^)? `do` $body
+    attr-dict-with-keyword (`row_span` $row_span^)?
+    (`column_span` $column_span^)? (`mask` $mask^)? (`verdict` $verdict^)? `do` $body
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{

@@ -8,14 +8,22 @@ include "flashmsa/Dialect/Tile/IR/TileBase.td"
 // of one column needs no such axis. Outside the buffer, loads give 0 and
 // stores do nothing. The exception is a tile of one row, which must be a whole
 // row of a contiguous buffer.
+//
+// With `until`, the buffer ends before that row. With `pages`, which needs it,
+// the buffer's first axis is a pool of pages whose size is a power of two. The
+// first index then picks a row of that table, which lists pages in order. Its
+// entries are clamped to the pool.
 
-def Tile_LoadOp : Tile_Op<"load"> {
+def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
   let summary = "Reads a tile of a buffer";
   let arguments = (ins Arg<AnyStridedMemRef, "", [MemRead]>:$buffer,
-                       Variadic<Index>:$indices);
+                       Variadic<Index>:$indices, Optional<Index>:$end,
+                       Arg<Optional<AnyStridedMemRef>, "", [MemRead]>:$pages);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = [{
-    $buffer `[` $indices `]` attr-dict `:` type($buffer) `->` type($result)
+    $buffer `[` $indices `]` (`until` $end^)?
+    (`pages` `(` $pages^ `:` type($pages) `)`)?
+    attr-dict `:` type($buffer) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -27,12 +35,41 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Tile_Tensor:$value,
                        Arg<AnyStridedMemRef, "", [MemWrite]>:$buffer,
-                       Variadic<Index>:$indices,
+                       Variadic<Index>:$indices, Optional<Index>:$end,
                        Optional<Tile_SharedType>:$staging);
   let assemblyFormat = [{
-    $value `,` $buffer `[` $indices `]`
+    $value `,` $buffer `[` $indices `]` (`until` $end^)?
     (`via` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
     `:` type($value) `->` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+// In these two, each row of the tile has indices of its own, from tiles of one
+// column. A row takes part if `exists` holds for it, and must then be in bounds.
+
+def Tile_GatherOp : Tile_Op<"gather"> {
+  let summary = "Reads rows from anywhere in a buffer, into registers";
+  let arguments = (ins Arg<AnyStridedMemRef, "", [MemRead]>:$buffer,
+                       Tile_TensorOf<[I1]>:$exists,
+                       Variadic<Tile_TensorOf<[Index]>>:$indices);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` `if` $exists attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScatterOp : Tile_Op<"scatter"> {
+  let summary = "Writes rows to anywhere in a buffer";
+  let arguments = (ins Tile_Tensor:$value,
+                       Arg<AnyStridedMemRef, "", [MemWrite]>:$buffer,
+                       Tile_TensorOf<[I1]>:$exists,
+                       Variadic<Tile_TensorOf<[Index]>>:$indices);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $indices `]` `if` $exists attr-dict
+    `:` type(operands)
   }];
   let hasVerifier = 1;
 }
@@ -67,9 +104,11 @@ defvar Tile_Notes = Variadic<AnyTypeOf<[Index, I1]>>;
 def Tile_PushOp : Tile_Op<"push", [AttrSizedOperandSegments]> {
   let summary = "Waits for a free slot, and starts to copy a tile into it";
   let arguments = (ins Tile_RingType:$ring, AnyStridedMemRef:$buffer,
-                       Variadic<Index>:$indices, Tile_Notes:$notes);
+                       Variadic<Index>:$indices, Optional<Index>:$end,
+                       Optional<AnyStridedMemRef>:$pages, Tile_Notes:$notes);
   let assemblyFormat = [{
-    $ring `,` $buffer `[` $indices `]`
+    $ring `,` $buffer `[` $indices `]` (`until` $end^)?
+    (`pages` `(` $pages^ `:` type($pages) `)`)?
     (`notes` `(` $notes^ `:` type($notes) `)`)? attr-dict
     `:` type($buffer) `->` qualified(type($ring))
   }];

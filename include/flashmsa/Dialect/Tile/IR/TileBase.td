@@ -77,7 +77,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     AttrOrTypeParameter<"bool",
         "whether groups of warps take turns to issue dots">:$turns,
     AttrOrTypeParameter<"unsigned",
-        "MiB of streamed data to keep in the cache at once">:$cache_mib);
+        "MiB of streamed data to keep in the cache at once; 0 if it is read once">:$cache_mib);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -20,16 +20,23 @@ public:
   Expr broadcast(Expr source, Shape shape);
   /// The positions from `first` on, down `shape`'s rows or across its columns.
   Expr iota(Expr first, Shape shape);
-  Expr load(Value buffer, ArrayRef<Expr> indices, Shape shape);
-  void store(Expr value, Value buffer, ArrayRef<Expr> indices);
+
+  /// Where a tile lies in a buffer. See MemoryOps.td.
+  struct Address {
+    Exprs indices;
+    Value end = {}, pages = {};
+  };
+  Expr load(Value buffer, const Address &address, Shape shape);
+  void store(Expr value, Value buffer, const Address &address);
 
   /// An operand of a dot.
   struct Factor {
-    Factor(Expr tile, bool isTransposed = false)
-        : tile(tile), isTransposed(isTransposed) {}
+    Factor(Expr tile, bool isTransposed = false, int64_t paddedRows = 0)
+        : tile(tile), isTransposed(isTransposed), paddedRows(paddedRows) {}
 
     Expr tile;
     bool isTransposed;
+    int64_t paddedRows;
   };
   Expr dot(Factor lhs, Factor rhs, Expr accumulator = {});
   Expr reduce(Reduction kind, Expr source, int64_t columns = 1);
@@ -50,7 +57,9 @@ private:
   LayoutAttr layout;
 };
 
-inline TileEmitter::Factor transposed(Expr tile) { return {tile, true}; }
+inline TileEmitter::Factor transposed(Expr tile, int64_t paddedRows = 0) {
+  return {tile, true, paddedRows};
+}
 
 } // namespace mlir::flashmsa::tile
 

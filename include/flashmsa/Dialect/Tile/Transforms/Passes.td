@@ -18,6 +18,16 @@ def TilePlanMasks : Tile_Pass<"tile-plan-masks"> {
   }];
 }
 
+def TileSplitGrids : Tile_Pass<"tile-split-grids", "ModuleOp"> {
+  let summary = "Splits the points of a grid that would set its time";
+  let description = [{
+    For a grid with a ledger, adds two parallel loops before the kernel. One
+    counts each point's live tiles. The other cuts each point that has well over
+    a block's share of them into parts of about half a share, and fills in the
+    ledger. Run it after `--tile-plan-masks`.
+  }];
+}
+
 def TileFuseMasks : Tile_Pass<"tile-fuse-masks"> {
   let summary = "Applies each stream's mask to its partial tiles only";
   let description = [{
@@ -78,7 +88,7 @@ def TileLowerGrids : Tile_Pass<"tile-lower-grids", "ModuleOp"> {
   let description = [{
     Heads go in cohorts whose streamed data fits the cache. Within a cohort,
     bands of tiles go in order of falling cost. A block's first point is fixed,
-    and it draws the rest from a counter.
+    and it draws the rest from a counter. The parts of split points go first.
   }];
 }
 
