@@ -178,14 +178,14 @@ class Capturer:
         replay, function = self._replay, variable.value
         code = function.__code__
         replay.require("{}.__code__ is {}", variable, code)
-        if function.__globals__.get("__name__", "").partition(".")[0] == _PACKAGE:
-            return function  # type: ignore[no-any-return]
 
         def read(template: str, *operands: Any) -> Any:
             return self(replay.read(template, variable, *operands))
 
-        names: dict[str, Any] = {"__builtins__": builtins}
-        for name in self._global_names(code):
+        # This package's globals never change, and through them its functions reach the tracer.
+        is_ours = function.__globals__.get("__name__", "").partition(".")[0] == _PACKAGE
+        names: dict[str, Any] = function.__globals__ if is_ours else {"__builtins__": builtins}
+        for name in [] if is_ours else self._global_names(code):
             if replay.decide("{} in {}.__globals__", name, variable):
                 names[name] = read("{}.__globals__[{}]", name)
             elif name in _OPAQUE_BUILTINS:
