@@ -1,10 +1,12 @@
 """Masked attention: write the mask, and the compiler derives the kernel."""
 
-from . import compiler, masks, nn
+from . import compat, compiler, masks, nn
 from ._append import append
 from ._attention import attention, to_mlir
+from ._flex import flex_attention
 from ._merge import merge
 from ._quantize import dequantize, quantize
+from ._sdpa import scaled_dot_product_attention
 from .errors import CompileError, DeviceError, RetraceWarning, TraceError
 
 __version__ = "0.1.0"
@@ -16,11 +18,14 @@ __all__ = [
     "TraceError",
     "append",
     "attention",
+    "compat",
     "compiler",
     "dequantize",
+    "flex_attention",
     "masks",
     "merge",
     "nn",
     "quantize",
+    "scaled_dot_product_attention",
     "to_mlir",
 ]
