@@ -65,6 +65,7 @@ static void testLaunch() {
   report("same image", launch(b));
   report("other GPU", launch(a, 100000, 0x11));
   report("back", launch(a, 100000));
+  report("early", flashmsaRtLaunchEarly(&b, 3, 128, 0, nullptr, nullptr));
 
   getEntry<int(uintptr_t)>("cuCtxPushCurrent_v2")(2);
   report("caller's context", launch(a, 100000));

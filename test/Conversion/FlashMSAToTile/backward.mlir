@@ -7,7 +7,8 @@
 // CHECK-LABEL: func @fused
 // CHECK:       gpu.memset %[[SUMS:[^,]*]],
 // CHECK:       tile.kernel
-// CHECK:         ^bb0(%{{.*}}: index, %{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index):
+// CHECK:       tile.stream{{.*}} mask
+// CHECK-NEXT:    ^bb0(%{{.*}}: index, %{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index):
 // CHECK-NEXT:      arith.cmpi sle, %[[ROW]], %[[COLUMN]]
 // CHECK-COUNT-5:   tile.dot
 // CHECK:           tile.accumulate %{{.*}}, %[[SUMS]]

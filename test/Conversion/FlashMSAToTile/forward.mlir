@@ -15,10 +15,15 @@
 // CHECK:           tile.masked
 // CHECK:           %[[V:.*]] = tile.load {{.*}} -> tensor<32x64xf16>
 // CHECK:           tile.dot %{{.*}}, %[[V]] plus
+// A part keeps its output, greatest score and total in f32.
+// CHECK-COUNT-3: tile.store {{.*}}xf32> ->
+// CHECK-NEXT:    } else {
+// CHECK-NOT:     tile.store
 // CHECK:         tile.store {{.*}} : tensor<64x64xf16>
 // CHECK-NOT:     tile.store
 func.func @forward(%q: !qk, %k: !qk, %v: !v) -> !v {
-  %out, %lse = flashmsa.attention %q, %k, %v : (!qk, !qk, !v) -> (!v, tensor<?x?x?xf32>)
+  %out, %lse = flashmsa.attention %q, %k, %v {flashmsa.queries = "long"}
+      : (!qk, !qk, !v) -> (!v, tensor<?x?x?xf32>)
   return %out : !v
 }
 

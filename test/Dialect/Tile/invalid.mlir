@@ -65,7 +65,7 @@ func.func @part_of_a_row(%m: memref<?x128xf32>, %i: index) {
 
 func.func @verdict_signature(%n: index) {
   tile.kernel {
-    tile.grid(%n, %n, %n) sharers %n bytes %n do {
+    tile.grid(%n, %n, %n by 64) sharers %n bytes %n do {
     ^bb0(%b: index, %h: index, %t: index):
       // expected-error@+1 {{needs its verdict to yield ('i1', 'i1')}}
       tile.stream(%n by 64, %n by 64) repeats %n verdict {
@@ -78,5 +78,82 @@ func.func @verdict_signature(%n: index) {
       tile.yield
     }
   }
+  return
+}
+
+// -----
+
+func.func @span_signature(%n: index) {
+  tile.kernel {
+    // expected-error@+1 {{needs its span to yield ('index', 'index')}}
+    tile.grid(%n, %n, %n by 64) sharers %n bytes %n span {
+    ^bb0(%b: index):
+      tile.yield %b, %b, %b : index, index, index
+    } do {
+    ^bb0(%b: index, %h: index, %t: index):
+      tile.yield
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @parts_without_ledger(%n: index, %parts: memref<?x?x?xi32>) {
+  tile.kernel {
+    // expected-error@+1 {{needs a ledger to have parts}}
+    tile.grid(%n, %n, %n by 64) sharers %n bytes %n parts(%parts : memref<?x?x?xi32>) do {
+    ^bb0(%b: index, %h: index, %t: index):
+      tile.yield
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @ledger_arguments(%n: index, %ledger: memref<?x5xi32>) {
+  tile.kernel {
+    // expected-error@+1 {{needs arguments ('index', 'index', 'index', 'index', 'index', 'index') in its body}}
+    tile.grid(%n, %n, %n by 64) sharers %n bytes %n ledger(%ledger : memref<?x5xi32>) do {
+    ^bb0(%b: index, %h: index, %t: index):
+      tile.yield
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @one_row_until(%m: memref<?x64xf32>, %i: index) {
+  // expected-error@+1 {{needs a whole row of a contiguous buffer}}
+  %a = tile.load %m[%i] until %i : memref<?x64xf32> -> tensor<1x64xf32>
+  return
+}
+
+// -----
+
+func.func @pages_without_end(%m: memref<?x?x64xf16>, %table: memref<?x?xi32>, %i: index) {
+  // expected-error@+1 {{needs 'until', an axis of pages and a matrix of integers}}
+  %a = tile.load %m[%i, %i] pages(%table : memref<?x?xi32>) : memref<?x?x64xf16> -> tensor<64x64xf16>
+  return
+}
+
+// -----
+
+func.func @gather_rows(%m: memref<?x64xf16>, %exists: tensor<64x1xi1>, %rows: tensor<32x1xindex>) {
+  // expected-error@+1 {{needs indices and a flag for each row}}
+  %a = tile.gather %m[%rows] if %exists
+      : (memref<?x64xf16>, tensor<64x1xi1>, tensor<32x1xindex>) -> tensor<64x64xf16>
+  return
+}
+
+// -----
+
+func.func @scatter_type(%a: tensor<64x64xf32>, %m: memref<?x64xf16>, %exists: tensor<64x1xi1>,
+                        %rows: tensor<64x1xindex>) {
+  // expected-error@+1 {{cannot change the element type}}
+  tile.scatter %a, %m[%rows] if %exists
+      : tensor<64x64xf32>, memref<?x64xf16>, tensor<64x1xi1>, tensor<64x1xindex>
   return
 }

@@ -13,7 +13,7 @@ func.func @narrow(%n: index, %out: memref<3xindex>) {
   %c2 = arith.constant 2 : index
   %c64 = arith.constant 64 : index
   tile.kernel {
-    tile.grid(%n, %n, %n) sharers %n bytes %n do {
+    tile.grid(%n, %n, %n by 64) sharers %n bytes %n do {
     ^bb0(%b: index, %i: index, %j: index):
       %d = arith.subi %i, %j : index
       %square = arith.muli %d, %d : index

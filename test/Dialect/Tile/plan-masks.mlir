@@ -3,8 +3,10 @@
 
 !t = tensor<?x?x?x64xf16>
 
-// Arithmetic on positions and run-time scalars needs no table and no launch.
+// Arithmetic on positions and run-time scalars needs no table, and no launch
+// but the one that clears the ledger.
 // CHECK-LABEL: func @closed_form
+// CHECK:       memref.store %c0_i32{{.*}} : memref<?x5xi32>
 // CHECK-NOT:   scf.parallel
 // CHECK:       tile.grid
 // CHECK-SAME:  cost
@@ -16,7 +18,7 @@ func.func @closed_form(%q: !t, %left: index) -> !t {
     %first = arith.subi %i, %left : index
     %keep = arith.cmpi sge, %j, %first : index
     flashmsa.yield %keep : i1
-  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  } {flashmsa.queries = "long"} : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
   return %out : !t
 }
 
@@ -26,6 +28,7 @@ func.func @closed_form(%q: !t, %left: index) -> !t {
 
 // A read that is the same for a whole sequence is one more scalar.
 // CHECK-LABEL: func @uniform_read
+// CHECK:       memref.store %c0_i32{{.*}} : memref<?x5xi32>
 // CHECK-NOT:   scf.parallel
 // CHECK:       verdict
 // CHECK:       memref.load
@@ -34,7 +37,7 @@ func.func @uniform_read(%q: !t, %lengths: tensor<?xindex>) -> !t {
     %length = tensor.extract %lengths[%b] : tensor<?xindex>
     %keep = arith.cmpi slt, %j, %length : index
     flashmsa.yield %keep : i1
-  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  } {flashmsa.queries = "long"} : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
   return %out : !t
 }
 
@@ -57,7 +60,7 @@ func.func @lookups(%q: !t, %doc: tensor<?xi32>) -> !t {
     %y = tensor.extract %doc[%j] : tensor<?xi32>
     %keep = arith.cmpi eq, %x, %y : i32
     flashmsa.yield %keep : i1
-  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  } {flashmsa.queries = "long"} : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
   return %out : !t
 }
 
@@ -76,6 +79,6 @@ func.func @anything_else(%q: !t, %n: index) -> !t {
     %x = arith.xori %i, %j : index
     %keep = arith.cmpi slt, %x, %n : index
     flashmsa.yield %keep : i1
-  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  } {flashmsa.queries = "long"} : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
   return %out : !t
 }

@@ -10,7 +10,7 @@
 !column = tensor<128x1xf32, #layout>
 
 // CHECK-LABEL: func @square
-// CHECK:       %[[MAP:.*]] = hopper.tensor_map %{{.*}} rows 128
+// CHECK:       %[[MAP:.*]] = hopper.tensor_map %{{.*}} rows %c128 :
 // CHECK:       gpu.launch {{.*}} = %c384,
 // CHECK-COUNT-4: nvvm.mbarrier.init
 // CHECK:         nvvm.barrier0

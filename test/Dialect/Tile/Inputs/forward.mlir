@@ -4,6 +4,6 @@ func.func @forward(%q: !t, %k: !t, %v: !t) -> !t {
   %out, %lse = flashmsa.attention %q, %k, %v mask(%b, %h, %i, %j) {
     %keep = arith.cmpi sle, %j, %i : index
     flashmsa.yield %keep : i1
-  } : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
+  } {flashmsa.queries = "long"} : (!t, !t, !t) -> (!t, tensor<?x?x?xf32>)
   return %out : !t
 }
