@@ -9,8 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import flashmsa
 
+from .forms import Call
+from .inputs import Inputs
 from .reference import mask_strips
-from .workloads import Inputs
 
 FLASHMSA = "flashmsa"
 # The block size and compile mode of each FlexAttention peer.
@@ -31,9 +32,12 @@ class Contender(NamedTuple):
 
 
 @contextlib.contextmanager
-def prepared(contender: Contender, inputs: Inputs) -> Iterator[Run]:
+def prepared(contender: Contender, inputs: Inputs, call: Call) -> Iterator[Run]:
+    """`call` is flashmsa's form of `inputs`."""
+    if contender.name == FLASHMSA:
+        inputs = inputs._replace(q=call.q, k=call.k, v=call.v)
     inputs = _for_pass(contender, inputs)
-    with _attention(contender, inputs) as attend:
+    with _attention(contender, inputs, call.keywords) as attend:
         yield _run(contender, inputs, attend)
 
 
@@ -51,14 +55,12 @@ def _run(contender: Contender, inputs: Inputs, attend: Attend) -> Run:
 
 
 @contextlib.contextmanager
-def _attention(contender: Contender, inputs: Inputs) -> Iterator[Attend]:
-    q, k, v, mask, score_mod = inputs
+def _attention(contender: Contender, inputs: Inputs, keywords: dict[str, Any]) -> Iterator[Attend]:
+    q, k, v, mask, _ = inputs
     if contender.name == FLASHMSA:
         deterministic = contender.timed_pass == DETERMINISTIC
         with flashmsa.compiler.gpu_options(contender.options):
-            yield lambda: flashmsa.attention(
-                q, k, v, mask=mask, score_mod=score_mod, deterministic=deterministic
-            )
+            yield lambda: flashmsa.attention(q, k, v, deterministic=deterministic, **keywords)
     elif contender.name in FLEX:
         yield flex(contender.name, inputs, *live_blocks(inputs, FLEX[contender.name][0]))
     else:

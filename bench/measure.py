@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from .contenders import DETERMINISTIC, FORWARD, Contender, Run, prepared
-from .reference import GradientReference, OutputReference, useful_flops
+from .reference import FP8_TOLERANCE, TOLERANCE, GradientReference, OutputReference, useful_flops
 from .workloads import Workload
 
 FLUSH_BYTES = 128 * 2**20
@@ -32,6 +32,8 @@ class Result:
     host_us: float | None = None
     compile_s: float | None = None
     error: float | None = None
+    unquantized_error: float | None = None
+    tb_per_s: float | None = None
 
 
 class Problem:
@@ -40,12 +42,14 @@ class Problem:
     def __init__(self, workload: Workload, device: str) -> None:
         self.workload = workload
         self._inputs = workload.inputs(device)
+        self._call = workload.form(self._inputs)
         self._flops = useful_flops(self._inputs)
         self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
 
     @functools.cached_property
     def _output(self) -> OutputReference:
-        return OutputReference(self._inputs)
+        tolerance = FP8_TOLERANCE if self._call.q.dtype == torch.float8_e4m3fn else TOLERANCE
+        return OutputReference(self._call.dequantized(self._inputs), tolerance)
 
     @functools.cached_property
     def _gradients(self) -> GradientReference:
@@ -54,9 +58,12 @@ class Problem:
     def measure(self, contender: Contender) -> Result:
         is_forward = contender.timed_pass == FORWARD
         reference = self._output if is_forward else self._gradients
-        with prepared(contender, self._inputs) as run:
+        with prepared(contender, self._inputs, self._call) as run:
             _spoil(run())
             error = reference.check(run())
+            unquantized_error = None
+            if self._call.k.dtype == torch.float8_e4m3fn:
+                unquantized_error = OutputReference(self._inputs, math.inf).check(run())
             if contender.timed_pass == DETERMINISTIC and not all(map(torch.equal, run(), run())):
                 raise AssertionError("wrong result: two runs differ")
             samples: list[tuple[float, float]] = []
@@ -72,7 +79,14 @@ class Problem:
             tflops=self._flops * (1 if is_forward else BACKWARD_FLOPS) / ms / 1e9,
             host_us=1e3 * host_ms,
             error=error,
+            unquantized_error=unquantized_error,
+            tb_per_s=self._live_bytes() / ms / 1e9 if self.workload.q_len == 1 else None,
         )
+
+    def _live_bytes(self) -> int:
+        """Of the keys and values that one query sees. Each element is in two flops for a head."""
+        group = self.workload.q_heads // self.workload.kv_heads
+        return self._flops // (2 * group) * self._call.k.element_size()
 
     def _time(self, run: Run) -> tuple[float, float]:
         """The milliseconds that one call takes on the device and on the host."""

@@ -44,10 +44,8 @@ def precompile(jobs: Sequence[Job], device: str) -> list[float | None]:
 
 def sources(workload: Workload, timed_pass: str, target: str = "cpu") -> list[str]:
     """The programs that a pass of flashmsa needs. The timed one comes last."""
-    q, k, v, mask, score_mod = workload.shrunk(128).inputs("cpu")
-    source = functools.partial(
-        flashmsa.to_mlir, q, k, v, mask=mask, score_mod=score_mod, target=target
-    )
+    q, k, v, keywords = workload.form(workload.shrunk(128).inputs("cpu"))
+    source = functools.partial(flashmsa.to_mlir, q, k, v, target=target, **keywords)
     if timed_pass == FORWARD:
         return [source()]
     backward = source(backward=True, deterministic=timed_pass == DETERMINISTIC)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from .workloads import Inputs
+from .inputs import Inputs
 
 SAMPLED_ROWS = 48
 # For the worst sampled row. Rounding the weights and the output to bf16 gives about 3e-3.
 TOLERANCE = 1e-2
+# The same with FP8 queries, where rounding the weights to e4m3 gives about 3e-2.
+FP8_TOLERANCE = 4e-2
 # For the worst block of a gradient, where roundings give about 4e-3. Single rows are no measure:
 # one with few keys is the small difference of large terms.
 GRADIENT_BLOCK = 64
@@ -17,12 +19,12 @@ GRADIENT_TOLERANCE = 2e-2
 STRIP_PAIRS = 2**27
 
 
-def mask_strips(inputs: Inputs, multiple: int = 1) -> Iterator[torch.Tensor]:
+def mask_strips(inputs: Inputs, multiple: int = 1, sequence: int = 0) -> Iterator[torch.Tensor]:
     """The mask as [heads or 1, rows, keys], a multiple of `multiple` queries at a time."""
     assert inputs.mask
     _, heads, q_len, _ = inputs.q.shape
     kv_len, device = inputs.k.shape[2], inputs.q.device
-    b = torch.zeros((), dtype=torch.int64, device=device)
+    b = torch.tensor(sequence, device=device)
     h = torch.arange(heads, device=device)[:, None, None]
     q = torch.arange(q_len, device=device)[None, :, None]
     k = torch.arange(kv_len, device=device)[None, None, :]
@@ -35,16 +37,18 @@ def mask_strips(inputs: Inputs, multiple: int = 1) -> Iterator[torch.Tensor]:
 def useful_flops(inputs: Inputs) -> int:
     """Both products, on the unmasked pairs only."""
     batch, heads, q_len, dim = inputs.q.shape
-    pairs = heads * q_len * inputs.k.shape[2]
+    pairs = batch * heads * q_len * inputs.k.shape[2]
     if inputs.mask:
-        pairs = int(sum(strip.sum() * (heads // len(strip)) for strip in mask_strips(inputs)))
-    return 2 * batch * pairs * (dim + inputs.v.shape[3])
+        strips = (strip for b in range(batch) for strip in mask_strips(inputs, sequence=b))
+        pairs = int(sum(strip.sum() * (heads // len(strip)) for strip in strips))
+    return 2 * pairs * (dim + inputs.v.shape[3])
 
 
 class OutputReference:
     """Attention in float64 for some rows of the first, a middle and the last head."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, tolerance: float = TOLERANCE) -> None:
+        self._tolerance = tolerance
         q, k, v, *_ = inputs
         batch, heads, q_len, _ = q.shape
         drawn = torch.randint(q_len, [SAMPLED_ROWS], generator=torch.Generator().manual_seed(0))
@@ -60,7 +64,7 @@ class OutputReference:
         """The relative error of the worst sampled row. Raises if the result is wrong."""
         (out,) = results
         pairs = [(out[b, h, self._rows], rows) for (b, h), rows in self._expected.items()]
-        return _check("a row of the output", out, pairs, TOLERANCE)
+        return _check("a row of the output", out, pairs, self._tolerance)
 
 
 class GradientReference:

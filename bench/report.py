@@ -7,18 +7,23 @@ from .measure import Result
 from .targets import TARGETS, Bar
 
 _COLUMNS = [
-    "workload", "options", "ms", "TFLOP/s", "peer", "peer ms", "speed-up", "must", "goal",
-    "meets", "deterministic ms", "deterministic cost", "host µs", "compile s",
+    "workload", "options", "ms", "TFLOP/s", "TB/s", "peer", "peer ms", "plain ms", "speed-up",
+    "must", "goal", "meets", "deterministic ms", "deterministic cost", "FP8 error", "host µs",
+    "compile s",
 ]  # fmt: skip
 
 
 def line(result: Result) -> str:
     """One result, for printing as soon as it is known."""
-    label = f"{result.workload:<30} {result.timed_pass:<13} {result.contender:<8} {result.options}"
+    label = f"{result.workload:<37} {result.timed_pass:<13} {result.contender:<8} {result.options}"
     label = label.rstrip()
     if result.failure:
         return f"{label} FAILED {result.failure[:600]}"
-    return f"{label} {result.ms:9.4f} ms {result.tflops:6.1f} TFLOP/s  error {result.error:.1e}"
+    rate = f"{result.tb_per_s:6.2f} TB/s" if result.tb_per_s else f"{result.tflops:6.1f} TFLOP/s"
+    text = f"{label} {result.ms:9.4f} ms {rate:<14}  error {result.error:.1e}"
+    if result.unquantized_error:
+        text += f", and {result.unquantized_error:.1e} from the unquantized operands"
+    return text
 
 
 def tables(card: str, results: Sequence[Result]) -> str:
@@ -32,9 +37,10 @@ def tables(card: str, results: Sequence[Result]) -> str:
         if timed_pass == DETERMINISTIC:
             row |= _deterministic_cells(result, ours.get((workload, options, BACKWARD)))
         else:
-            row |= _cells(result, peers.get((workload, timed_pass)))
+            plain = ours.get((TARGETS[workload].plain or "", options, timed_pass))
+            row |= _cells(result, plain or peers.get((workload, timed_pass)))
     return "\n".join(
-        f"{direction.capitalize()}, bf16, on {card}.\n\n{_markdown(list(table.values()))}"
+        f"{direction.capitalize()}, on {card}.\n\n{_markdown(list(table.values()))}"
         for direction, table in rows.items()
         if table
     )
@@ -46,21 +52,26 @@ def _markdown(rows: Sequence[dict[str, str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def _cells(ours: Result, peer: Result | None) -> dict[str, str]:
+def _cells(ours: Result, rival: Result | None) -> dict[str, str]:
+    """`rival` is the peer, or flashmsa on the plain workload."""
     target = TARGETS[ours.workload]
     bar = target.forward if ours.timed_pass == FORWARD else target.backward
     assert bar
-    speed_up = peer.ms / ours.ms if peer and peer.ms and ours.ms else None
-    unit = "{:.2f}" if target.peer else "{} ms"
+    speed_up = rival.ms / ours.ms if rival and rival.ms and ours.ms else None
+    is_time = not (target.peer or target.plain)
+    must, goal = ((f"{x} ms" if is_time else f"{x:.2f}") if x else "" for x in bar)
+    rival_ms = (_number(rival.ms, 4) or "failed") if rival else ""
     return {
         "ms": _number(ours.ms, 4) or "failed",
         "TFLOP/s": _number(ours.tflops, 0),
+        "TB/s": _number(ours.tb_per_s, 2),
         "peer": target.peer or "",
-        "peer ms": (_number(peer.ms, 4) or "failed") if peer else "",
+        "plain ms" if target.plain else "peer ms": rival_ms,
         "speed-up": _number(speed_up, 2),
-        "must": unit.format(bar.must),
-        "goal": unit.format(bar.goal),
-        "meets": _verdict(bar, speed_up if target.peer else ours.ms, is_time=not target.peer),
+        "must": must,
+        "goal": goal,
+        "meets": _verdict(bar, ours.ms if is_time else speed_up, is_time),
+        "FP8 error": _number(ours.unquantized_error, 3),
         "host µs": _number(ours.host_us, 0),
         "compile s": _number(ours.compile_s, 1),
     }
@@ -72,9 +83,9 @@ def _deterministic_cells(ours: Result, ordinary: Result | None) -> dict[str, str
 
 
 def _verdict(bar: Bar, value: float | None, is_time: bool) -> str:
-    if value is None:
+    if value is None or not any(bar):
         return ""
-    must, goal = (value <= limit if is_time else value >= limit for limit in bar)
+    must, goal = (limit and (value <= limit if is_time else value >= limit) for limit in bar)
     return "goal" if goal else "must" if must else "neither"
 
 

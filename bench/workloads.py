@@ -1,29 +1,18 @@
-"""The workloads. All are bf16, and their masks are plain functions that serve every contender."""
+"""The workloads. Their data is bf16, and their masks are functions that serve every contender."""
 
 import dataclasses
 import math
 import random
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import torch
 
-Function = Callable[..., torch.Tensor]
+from . import forms
+from .inputs import Function, Inputs, normal
+
 Factory = Callable[["Workload", str], Function]
-
-
-class Inputs(NamedTuple):
-    q: torch.Tensor
-    k: torch.Tensor
-    v: torch.Tensor
-    mask: Function | None
-    score_mod: Function | None
-
-    def output_gradient(self) -> torch.Tensor:
-        """The same on every call."""
-        generator = torch.Generator(self.q.device).manual_seed(2)
-        return _normal(generator, *self.q.shape[:3], self.v.shape[3])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,17 +27,18 @@ class Workload:
     score_mod: Factory | None = None
     dim: int = 128
     value_dim: int = 128
+    form: Callable[[Inputs], forms.Call] = forms.plain
 
     @property
     def shift(self) -> int:
         return self.kv_len - self.q_len
 
     def shrunk(self, length: int) -> "Workload":
-        """The same kind of problem with one sequence, few heads and at most `length` tokens."""
+        """The same kind of problem with few sequences and heads, and at most `length` tokens."""
         kv_heads = min(self.kv_heads, 2)
         return dataclasses.replace(
             self,
-            batch=1,
+            batch=min(self.batch, 2),
             q_heads=kv_heads * (self.q_heads // self.kv_heads),
             kv_heads=kv_heads,
             q_len=min(self.q_len, length),
@@ -56,23 +46,14 @@ class Workload:
         )
 
     def inputs(self, device: str) -> Inputs:
-        normal = partial(_normal, torch.Generator(device).manual_seed(1), self.batch)
+        draw = partial(normal, torch.Generator(device).manual_seed(1), self.batch)
         return Inputs(
-            normal(self.q_heads, self.q_len, self.dim),
-            normal(self.kv_heads, self.kv_len, self.dim),
-            normal(self.kv_heads, self.kv_len, self.value_dim),
+            draw(self.q_heads, self.q_len, self.dim),
+            draw(self.kv_heads, self.kv_len, self.dim),
+            draw(self.kv_heads, self.kv_len, self.value_dim),
             self.mask(self, device) if self.mask else None,
             self.score_mod(self, device) if self.score_mod else None,
         )
-
-
-def _normal(
-    generator: torch.Generator, batch: int, heads: int, length: int, dim: int
-) -> torch.Tensor:
-    """Stored [batch, length, heads, dim] and passed as a transposed view, as models do."""
-    shape = batch, length, heads, dim
-    stored = torch.randn(shape, generator=generator, device=generator.device, dtype=torch.bfloat16)
-    return stored.transpose(1, 2)
 
 
 def _uniform(device: str, *shape: int) -> torch.Tensor:
@@ -152,6 +133,12 @@ def top_blocks(w: Workload, device: str, size: int = 128, count: int = 16) -> Fu
     return lambda b, h, q, k: (k <= q + shift) & keep[h // group, q, k // size]
 
 
+def skewed(w: Workload, device: str, ratio: int = 64) -> Function:
+    """One sequence uses all its keys, and the others few."""
+    lengths = torch.tensor([w.kv_len] + [w.kv_len // ratio] * (w.batch - 1), device=device)
+    return lambda b, h, q, k: k < lengths[b]
+
+
 def softcap(w: Workload, device: str) -> Function:
     return lambda s, b, h, q, k: 50.0 * torch.tanh(s / 50.0)
 
@@ -193,7 +180,24 @@ WORKLOADS = [
     Workload("blocks64-10pct-16k", 1, 16, 16, 16 * K, 16 * K, _BLOCKS_64),
     Workload("columns-40pct-16k", 1, 16, 16, 16 * K, 16 * K, columns),
     Workload("top16-blocks-32k", 1, 64, 4, 32 * K, 32 * K, top_blocks),
+    Workload("chunk256-128k", 1, 32, 8, 256, 128 * K, causal),
+    Workload("decode-b16-skewed", 16, 32, 8, 1, 128 * K, skewed, form=forms.with_lengths),
     Workload("decode-b1-128k", 1, 32, 8, 1, 128 * K),
     Workload("decode-b64-8k", 64, 32, 8, 1, 8 * K),
     Workload("decode-b16-window-global-128k", 16, 32, 8, 1, 128 * K, window_global),
 ]
+
+
+def _vary(plain: str, name: str, **changes: Any) -> None:
+    """Adds a workload next to the one that it is made from."""
+    n = [workload.name for workload in WORKLOADS].index(plain)
+    WORKLOADS.insert(n + 1, dataclasses.replace(WORKLOADS[n], name=name, **changes))
+
+
+_vary("causal-16k", "causal-16k-fp8", form=forms.fp8)
+_vary("window-global-32k", "window-global-32k-fp8", form=forms.fp8)
+_vary("window-global-32k", "window-global-32k-gqa", kv_heads=8)
+_vary("documents-32k", "packed-32k", form=forms.packed)
+_vary("decode-b64-8k", "decode-b64-8k-fp8", form=forms.fp8_cache)
+for _name in ["decode-b1-128k", "decode-b64-8k", "decode-b16-window-global-128k"]:
+    _vary(_name, f"{_name}-paged16", form=forms.paged)

@@ -5,17 +5,18 @@ import dataclasses
 import json
 import os
 import time
+from functools import partial
 
 import pytest
 import torch
 
 import flashmsa
-from bench import cli, contenders, precompile, reference, report
+from bench import cli, contenders, forms, precompile, reference, report
 from bench.contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD, PASSES, Contender
-from bench.measure import Result
+from bench.measure import Problem, Result
 from bench.targets import TARGETS
 from bench.worker import Worker
-from bench.workloads import WORKLOADS
+from bench.workloads import WORKLOADS, documents
 from oracle import plain_attention, positions
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
@@ -37,7 +38,7 @@ def test_reference_and_counts(name, monkeypatch):
 
     dense = (mask(*positions(q, k)) if mask else torch.tensor(True)).expand(*q.shape[:3], 384)
     assert reference.useful_flops(inputs) == 2 * dense.sum() * (q.shape[3] + v.shape[3])
-    if mask and q.shape[2] > 1:
+    if mask and q.shape[2] == 384:
         counts = dense[0].reshape(-1, 6, 64, 6, 64).sum((2, 4))
         partial, full = (x.expand_as(counts) for x in contenders.live_blocks(inputs, 64))
         assert torch.equal(full, counts == 64 * 64)
@@ -71,7 +72,9 @@ def test_precompiled_programs_are_those_that_run(timed_pass, monkeypatch):
         lambda source, device: used.append(source.text) or program(source, device),
     )
     inputs = workload.shrunk(128).inputs("cpu")
-    with contenders.prepared(Contender(FLASHMSA, "", timed_pass), inputs) as run:
+    with contenders.prepared(
+        Contender(FLASHMSA, "", timed_pass), inputs, forms.plain(inputs)
+    ) as run:
         run()
     assert used == precompile.sources(workload, timed_pass)
 
@@ -81,10 +84,8 @@ def test_shrunk_workload_has_the_same_program(name):
     """Otherwise compiling ahead of the timing would be in vain."""
     workload = BY_NAME[name]
     short = dataclasses.replace(workload, batch=1, q_len=min(workload.q_len, 256), kv_len=256)
-    texts = {
-        flashmsa.to_mlir(q, k, v, mask=mask, score_mod=score_mod)
-        for q, k, v, mask, score_mod in (short.inputs("cpu"), workload.shrunk(128).inputs("cpu"))
-    }
+    calls = [workload.form(x.inputs("cpu")) for x in (short, workload.shrunk(128))]
+    texts = {flashmsa.to_mlir(*call[:3], target="sm_90a", **call.keywords) for call in calls}
     assert len(texts) == 1
 
 
@@ -94,14 +95,14 @@ def test_precompiling_flex_attention_gives_the_timed_shapes(monkeypatch):
     for name in ["documents-32k", "columns-40pct-16k"]:
         inputs = BY_NAME[name].shrunk(256).inputs("cpu")
         contenders.precompile_flex(Contender("flex128"), inputs)
-        with contenders.prepared(Contender("flex128"), inputs) as run:
+        with contenders.prepared(Contender("flex128"), inputs, forms.plain(inputs)) as run:
             run()
         ahead, timed = ([(x.shape, x.stride()) for x in call[2:]] for call in calls[-2:])
         assert ahead == timed
 
 
 def test_whole_run(tmp_path, capsys):
-    names = ["causal-8k-gqa", "causal-8k-alibi", "blocks64-10pct-16k", "decode-b16-*"]
+    names = ["causal-8k-gqa", "causal-8k-alibi", "blocks64-10pct-16k", "decode-b16-*k"]
     files = ["--json", str(tmp_path / "out.json"), "--markdown", str(tmp_path / "out.md")]
     options = ["--options", "", "a=1", "--passes", *PASSES]
     status = cli.main(["--device=cpu", "--shrink=128", *options, *files, "--only", *names])
@@ -112,6 +113,27 @@ def test_whole_run(tmp_path, capsys):
     assert counts == {FORWARD: 4 * 2 + 3, BACKWARD: 3 * 2 + 1, DETERMINISTIC: 3 * 2}
     assert all(result["ms"] > 0 and result["error"] < 1e-2 for result in results)
     assert printed.endswith((tmp_path / "out.md").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "timed_pass", "live_bytes"),
+    [
+        ("packed-32k", BACKWARD, None),
+        ("causal-16k-fp8", FORWARD, None),
+        ("decode-b16-window-global-128k-paged16", FORWARD, 2 * 1041 * 1024),
+        ("decode-b16-skewed", FORWARD, (1280 + 20) * 1024),
+        ("decode-b64-8k-fp8", FORWARD, 2 * 1280 * 512),
+    ],
+)
+def test_other_forms_are_the_same_problem(name, timed_pass, live_bytes, monkeypatch):
+    monkeypatch.setattr(Problem, "_time", lambda *_: (1.0, 1.0))
+    workload = BY_NAME[name].shrunk(1280 if live_bytes else 128)
+    if name == "packed-32k":
+        workload = dataclasses.replace(workload, mask=partial(documents, shortest=9, longest=60))
+    result = Problem(workload, "cpu").measure(Contender(FLASHMSA, "", timed_pass))
+    assert result.error < 1e-2
+    assert result.tb_per_s == (live_bytes and live_bytes / 1e9)
+    assert (0.02 < (result.unquantized_error or 0) < 0.1) == name.endswith("fp8")
 
 
 def _raising(workload, device):
@@ -152,17 +174,32 @@ def test_tables():
         Result("prefix-16k", FLASHMSA, "", FORWARD, failure="wrong result"),
     ]
     assert report.tables("a card", results).splitlines() == [
-        "Forward, bf16, on a card.",
+        "Forward, on a card.",
         "",
         "| workload | ms | TFLOP/s | peer | peer ms | speed-up | must | goal | meets |",
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- |",
         "| full-8k | 1.0000 | 700 | cudnn | 1.1000 | 1.10 | 1.04 | 1.15 | must |",
         "| prefix-16k | failed |  | flex128 |  |  | 1.70 | 1.92 |  |",
         "",
-        "Backward, bf16, on a card.",
+        "Backward, on a card.",
         "",
         "| workload | ms | peer | peer ms | speed-up | must | goal | meets | deterministic ms "
         "| deterministic cost |",
         "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |",
         "| full-8k | 4.0000 | cudnn | 4.8000 | 1.20 | 1.00 | 1.16 | goal | 5.0000 | +25% |",
+    ]
+
+
+def test_a_variation_is_compared_with_its_plain_workload():
+    results = [
+        Result("decode-b64-8k", FLASHMSA, "", FORWARD, ms=0.5, tb_per_s=4.3),
+        Result("decode-b64-8k-fp8", FLASHMSA, "", FORWARD, ms=0.25, unquantized_error=0.04),
+        Result("chunk256-128k", FLASHMSA, "", FORWARD, ms=1.0),
+    ]
+    assert report.tables("a card", results).splitlines()[2:] == [
+        "| workload | ms | TB/s | peer | plain ms | speed-up | must | goal | meets | FP8 error |",
+        "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |",
+        "| decode-b64-8k | 0.5000 | 4.30 | cudnn |  |  | 0.95 | 1.05 |  |  |",
+        "| decode-b64-8k-fp8 | 0.2500 |  |  | 0.5000 | 2.00 | 1.60 |  | must | 0.040 |",
+        "| chunk256-128k | 1.0000 |  |  |  |  |  |  |  |  |",
     ]
