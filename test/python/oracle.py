@@ -104,6 +104,11 @@ def assert_gradients_accurate(gradients, plain, exact):
             assert error <= allowed, f"gradient {n} is off by {error:.3g}, beyond {allowed:.3g}"
 
 
+def count_draws(q, k, tables):
+    """The error of a few numbers is luck, so their gradients are judged over several losses."""
+    return 8 if min([q.shape[2] * k.shape[2], *(table.numel() for table in tables)]) < 64 else 1
+
+
 def check_gradients(
     q, k, v, *tables, score=None, definition=None, attend=flashmsa.attention, loss="out", **options
 ):
@@ -111,9 +116,7 @@ def check_gradients(
 
     `score` makes a score function from the tables. `loss` names the results that the loss uses.
     """
-    # The error of a few numbers is luck, so they are judged over several losses.
-    counts = [q.shape[2] * k.shape[2], *(table.numel() for table in tables)]
-    draws = 8 if min(counts) < 64 else 1
+    draws = count_draws(q, k, tables)
     douts = torch.randn(draws, *q.shape[:3], v.shape[3], device=q.device).to(q.dtype)
     dlses = torch.randn(draws, *q.shape[:3], device=q.device)
     used = [n for n, name in enumerate(["out", "lse"]) if name in loss]

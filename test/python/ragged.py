@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import flashmsa
-from oracle import LSE_TOLERANCE, assert_gradients_accurate, plain_attention
+from oracle import LSE_TOLERANCE, assert_gradients_accurate, count_draws, plain_attention
 
 LAYOUT = ("q_lengths", "kv_lengths", "cu_seqlens_q", "cu_seqlens_kv", "page_table")
 
@@ -48,7 +48,23 @@ def spoil(data, rows):
     return spoilt
 
 
-def plain_ragged(q, k, v, sinks=None, *, dtype, mask=None, score_mod=None, weight=None, **layout):
+def paginate(k, v, lengths, size):
+    """Pools in a shuffled order, stored [pages, rows, heads, dim], with NaN in unused slots."""
+    batch, heads, _, dim = k.shape
+    columns = -(-k.shape[2] // size) + 1
+    table = torch.randperm(batch * columns + 2, device=k.device)[2:].view(batch, columns).int()
+    pools = k.new_full((2, batch * columns + 2, size, heads, dim), math.nan).transpose(2, 3)
+    for b, length in enumerate(lengths):
+        n = torch.arange(length, device=k.device)
+        for pool, data in zip(pools, (k, v), strict=True):
+            pool[table[b, n // size].long(), :, n % size] = data[b, :, :length].transpose(0, 1)
+        table[b, -(-length // size) :] = -1
+    return *pools, table
+
+
+def plain_ragged(
+    q, k, v, sinks=None, *, dtype, mask=None, score_mod=None, weight=None, scale=None, **layout
+):
     out = q.new_zeros(*q.shape[:3], v.shape[3], dtype=dtype)
     wide = torch.promote_types(dtype, torch.float32)
     lse = q.new_full(q.shape[:3], -math.inf, dtype=wide)
@@ -63,7 +79,7 @@ def plain_ragged(q, k, v, sinks=None, *, dtype, mask=None, score_mod=None, weigh
             x[batch, :, row].transpose(0, 1)[None]
             for x, (batch, row) in [(q, queries), (k, keys), (v, keys)]
         ]
-        results = plain_attention(*alone, dtype, sinks=sinks, **functions)
+        results = plain_attention(*alone, dtype, scale=scale, sinks=sinks, **functions)
         for whole, part in zip((out, lse), results, strict=True):
             whole[queries[0], :, queries[1]] = part[0].transpose(0, 1)
     return out, lse
@@ -79,33 +95,56 @@ def assert_results_accurate(results, plain, exact):
     assert not out[right_lse == -math.inf].any()
 
 
-def check_ragged(q, k, v, sinks=None, *, definition=None, weight=None, backward=True, **options):
-    """Runs flashmsa with NaN in all that is unused, and checks its results and gradients."""
+def check_ragged(
+    q,
+    k,
+    v,
+    sinks=None,
+    *,
+    definition=None,
+    weight=None,
+    score=None,
+    tables=(),
+    store=lambda x: x,
+    backward=True,
+    **options,
+):
+    """Runs flashmsa with NaN in all that is unused, and checks its results and gradients.
+
+    `score` makes a score function from `tables`. `store` gives q, k and v their strides.
+    """
     queries, keys = sides(q, k, options)
-    inputs = [spoil(q, queries), spoil(k, keys), spoil(v, keys)]
-    inputs += [] if sinks is None else [sinks]
+    inputs = [store(spoil(x, rows)) for x, rows in [(q, queries), (k, keys), (v, keys)]]
+    inputs += [*tables] if sinks is None else [*tables, sinks]
     # These come from their own generator, which leaves PyTorch's to dropout.
     noise = partial(torch.randn, generator=torch.Generator().manual_seed(1))
-    dout, dlse = noise(*q.shape[:3], v.shape[3]).to(q), noise(q.shape[:3]).to(q.device)
-    seeds = spoil(dout, queries), spoil(dlse, queries)
+    losses = [
+        [
+            spoil(noise(*q.shape[:3], v.shape[3]).to(q), queries),
+            spoil(noise(q.shape[:3]).to(q.device), queries),
+        ]
+        for _ in range(count_draws(q, k, inputs[3:]) if backward else 0)
+    ]
+    given_score = options.pop("score_mod", None)
 
     def run(function, inputs):
         leaves = [x.detach().requires_grad_(backward) for x in inputs]
-        results = function(*leaves)
-        gradients = torch.autograd.grad(results, leaves, seeds) if backward else []
-        return [x.detach() for x in results], gradients
+        results = function(
+            *leaves[:3],
+            sinks=None if sinks is None else leaves[-1],
+            score_mod=score(*leaves[3 : 3 + len(tables)]) if score else given_score,
+        )
+        draws = [torch.autograd.grad(results, leaves, seeds, retain_graph=True) for seeds in losses]
+        return [x.detach() for x in results], [torch.stack(x) for x in zip(*draws, strict=True)]
 
-    def attend(q, k, v, sinks=None):
-        return flashmsa.attention(q, k, v, sinks=sinks, return_lse=True, **options)
-
-    given = {name: options.get(name) for name in (*LAYOUT, "score_mod")}
+    given = {name: options.get(name) for name in (*LAYOUT, "scale")}
     oracle = partial(plain_ragged, mask=definition, weight=weight, **given)
-    ours = run(attend, inputs)
+    ours = run(partial(flashmsa.attention, return_lse=True, **options), inputs)
     plain = run(partial(oracle, dtype=q.dtype), inputs)
     exact = run(partial(oracle, dtype=torch.float64), [x.double() for x in inputs])
     assert_results_accurate(ours[0], plain[0], exact[0])
     if backward:
         assert_gradients_accurate(ours[1], plain[1], exact[1])
         for gradient, data in zip(ours[1][:3], inputs, strict=False):
-            assert not gradient[data.isnan()].any()
-    return ours
+            assert not gradient[:, data.isnan()].any()
+    return ours[0], [x[0] for x in ours[1]]

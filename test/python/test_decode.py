@@ -9,21 +9,7 @@ import torch
 import flashmsa
 from flashmsa import compiler, masks
 from oracle import assert_accurate, causal, plain_attention, random_qkv
-from ragged import check_ragged, ints, last_on_last
-
-
-def _paginate(k, v, lengths, size):
-    """Pools in a shuffled order, stored [pages, rows, heads, dim], with NaN in unused slots."""
-    batch, heads, _, dim = k.shape
-    columns = -(-k.shape[2] // size) + 1
-    table = torch.randperm(batch * columns + 2, device=k.device)[2:].view(batch, columns).int()
-    pools = k.new_full((2, batch * columns + 2, size, heads, dim), math.nan).transpose(2, 3)
-    for b, length in enumerate(lengths):
-        n = torch.arange(length, device=k.device)
-        for pool, data in zip(pools, (k, v), strict=True):
-            pool[table[b, n // size].long(), :, n % size] = data[b, :, :length].transpose(0, 1)
-        table[b, -(-length // size) :] = -1
-    return *pools, table
+from ragged import check_ragged, ints, last_on_last, paginate
 
 
 def _kinds(device):
@@ -57,7 +43,7 @@ def test_token_by_token_equals_one_prefill(backend, kind, page_size):
         caches = [x.repeat(len(starts), 1, 1, 1) for x in (k, v)]
         layout = {"kv_lengths": first + 1}
         if page_size:
-            *caches, layout["page_table"] = _paginate(*caches, (first + 1).tolist(), page_size)
+            *caches, layout["page_table"] = paginate(*caches, (first + 1).tolist(), page_size)
         else:
             unused = torch.arange(total, device=backend) > first[:, None]
             caches = [x.masked_fill(unused[:, None, :, None], math.nan) for x in caches]
@@ -72,7 +58,7 @@ def test_token_by_token_equals_one_prefill(backend, kind, page_size):
 @pytest.mark.parametrize("page_size", [1, 16, 256])
 def test_prefill_and_decode_in_one_call_with_shared_pages(backend, page_size):
     lengths = [300, 270, 0, 5]
-    k, v, table = _paginate(*random_qkv(backend, 300, batch=4, heads=1)[1:], lengths, page_size)
+    k, v, table = paginate(*random_qkv(backend, 300, batch=4, heads=1)[1:], lengths, page_size)
     table[1, : 256 // page_size] = table[0, : 256 // page_size]
     check_ragged(
         random_qkv(backend, 140, batch=1)[0],
@@ -125,7 +111,7 @@ def test_pages_have_no_gradient():
 @pytest.mark.parametrize("paged", [False, True])
 def test_graph_captured_at_128_keys_and_replayed_at_2048(cuda, paged):
     q, k, v = random_qkv(cuda, 1, 2048)
-    *caches, table = _paginate(k, v, [2048] * 2, 16) if paged else (k, v, None)
+    *caches, table = paginate(k, v, [2048] * 2, 16) if paged else (k, v, None)
     used = ints([128, 128], cuda)
     options = {"mask": masks.causal(), "kv_lengths": used, "page_table": table, "return_lse": True}
     graph = torch.cuda.CUDAGraph()

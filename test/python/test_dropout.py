@@ -1,4 +1,4 @@
-"""Dropout: that the compiled code has this file's generator, and that the generator is sound."""
+"""Dropout: that the compiled code has the specified generator, and that the generator is sound."""
 
 import math
 
@@ -7,47 +7,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import flashmsa
+from dropout import kept, next_factors
 from flashmsa import masks
 from oracle import random_qkv
 from ragged import check_ragged, ints, last_on_last
-
-WORD = 2**32 - 1
-
-
-def _split_mix(*words):
-    x = 0
-    for word in words:
-        x = (x + word + 0x9E3779B97F4A7C15) % 2**64
-        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
-        x ^= x >> 31
-    return x
-
-
-def _mix(x):
-    x = (x ^ x >> 16) * 0x85EBCA6B & WORD
-    x = (x ^ x >> 13) * 0xC2B2AE35 & WORD
-    return x ^ x >> 16
-
-
-def kept(rate, seed, b, h, i, j):
-    keys = _split_mix(seed, b, h)
-    row, column = _mix(i + (keys & WORD) & WORD) | 1, _mix(j & WORD ^ keys >> 32) | 1
-    return row * column & WORD >= int(torch.tensor(rate).item() * 2**32)
-
-
-def _next_factors(rate, device, shift=(0, 0, 0)):
-    """The factors that the next call will apply, if the offsets of h, i and j are `shift`."""
-    torch.manual_seed(7)
-    seed = int(torch.randint(2**62, (), device=device))
-    torch.manual_seed(7)
-
-    def weight(b, heads, i, j):
-        heads = (heads.flatten() + shift[0]).tolist()
-        keep = [kept(rate, seed, b, h, i + shift[1], j + shift[2]) for h in heads]
-        return torch.cat(keep, 1) / (1 - rate)
-
-    return weight
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.75])
@@ -58,7 +21,7 @@ def test_both_passes_drop_the_same_pairs(backend, rate):
         torch.tensor([1.0, -2.0], device=backend),
         mask=masks.causal(),
         definition=last_on_last,
-        weight=_next_factors(rate, backend),
+        weight=next_factors(rate, backend),
         dropout_p=rate,
         cu_seqlens_q=starts,
         cu_seqlens_kv=starts,
@@ -68,7 +31,7 @@ def test_both_passes_drop_the_same_pairs(backend, rate):
 def test_dropout_sees_offsets(backend):
     operands = random_qkv(backend, 5, 150)
     offsets = {"head_offset": 3, "q_offset": 1000, "kv_offset": -20}
-    weight = _next_factors(0.3, backend, tuple(offsets.values()))
+    weight = next_factors(0.3, backend, tuple(offsets.values()))
     check_ragged(*operands, weight=weight, backward=False, dropout_p=0.3, **offsets)
 
 
