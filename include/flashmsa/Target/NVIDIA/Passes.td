@@ -44,8 +44,8 @@ def HopperLowerTiles : Pass<"hopper-lower-tiles"> {
   }];
   let dependentDialects = [
     "arith::ArithDialect", "gpu::GPUDialect", "hopper::HopperDialect",
-    "LLVM::LLVMDialect", "memref::MemRefDialect", "NVVM::NVVMDialect",
-    "scf::SCFDialect", "vector::VectorDialect"
+    "LLVM::LLVMDialect", "math::MathDialect", "memref::MemRefDialect",
+    "NVVM::NVVMDialect", "scf::SCFDialect", "vector::VectorDialect"
   ];
 }
 
