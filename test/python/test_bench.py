@@ -58,7 +58,7 @@ def test_gradient_reference(name, monkeypatch):
     sampled = reference.GradientReference(inputs)
     assert sampled.check(gradients) < 1e-12
     for gradient, label in reversed(list(zip(gradients, ["dq", "dk", "dv"], strict=True))):
-        gradient[0, -1, gradient[0, -1].norm(dim=1).argmax()] = 0
+        gradient[-1, -1, gradient[-1, -1].norm(dim=1).argmax()] = 0
         with pytest.raises(AssertionError, match=f"wrong result: a block of {label}"):
             sampled.check(gradients)
 
