@@ -12,6 +12,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--wide", action="store_true", help="simulate the cases marked wide too")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("wide"):
+        items[:] = [
+            x for x in items if not (x.get_closest_marker("wide") and "simulator" in x.name)
+        ]
+
+
 @pytest.fixture(params=["cpu", _CUDA])
 def device(request):
     return request.param
@@ -24,6 +35,16 @@ def backend(request):
         yield request.param
         return
     with flashmsa.compiler.simulate():
+        yield "cpu"
+
+
+@pytest.fixture(params=[_CUDA, "simulator"])
+def gpu(request):
+    """The device for a test of the kernels alone. The simulated one is large enough to split."""
+    if request.param != "simulator":
+        yield request.param
+        return
+    with flashmsa.compiler.simulate(multiprocessors=12):
         yield "cpu"
 
 

@@ -50,10 +50,11 @@ def spoil(data, rows):
 
 def paginate(k, v, lengths, size):
     """Pools in a shuffled order, stored [pages, rows, heads, dim], with NaN in unused slots."""
-    batch, heads, _, dim = k.shape
+    batch, heads = k.shape[:2]
     columns = -(-k.shape[2] // size) + 1
     table = torch.randperm(batch * columns + 2, device=k.device)[2:].view(batch, columns).int()
-    pools = k.new_full((2, batch * columns + 2, size, heads, dim), math.nan).transpose(2, 3)
+    shape = batch * columns + 2, size, heads
+    pools = [x.new_full((*shape, x.shape[3]), math.nan).transpose(1, 2) for x in (k, v)]
     for b, length in enumerate(lengths):
         n = torch.arange(length, device=k.device)
         for pool, data in zip(pools, (k, v), strict=True):
