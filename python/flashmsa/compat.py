@@ -146,6 +146,7 @@ def flash_attn_with_kvcache(
     if num_splits != 0:
         raise NotImplementedError(f"num_splits is {num_splits}; flashmsa chooses, so leave it at 0")
     layout = _DENSE if block_table is None else _PAGED
+    given = k_cache, v_cache
     q = _heads_first("q", q)
     k_cache = _heads_first("k_cache", k_cache, layout)
     v_cache = _heads_first("v_cache", v_cache, layout)
@@ -172,7 +173,11 @@ def flash_attn_with_kvcache(
             steps = 1 if options["mask"] is None else q.shape[2]
             q = rotate(q, rotary_cos, rotary_sin, ends, steps, rotary_interleaved)
             k = rotate(k, rotary_cos, rotary_sin, ends, k.shape[2], rotary_interleaved)
-        append(k, v, k_cache, v_cache, ends, page_table=table)
+        if torch.compiler.is_compiling():
+            _store(k, given[0], ends, table)
+            _store(v, given[1], ends, table)
+        else:
+            append(k, v, k_cache, v_cache, ends, page_table=table)
         ends = ends + k.shape[2]
     elif k is not None or v is not None or has_angles:
         raise ValueError("to append or to rotate, give all of k, v and cache_seqlens")
@@ -291,6 +296,23 @@ def _cache_table(
     if leftpad is None:
         return None
     return torch.arange(batch, dtype=torch.int32, device=q.device)[:, None]
+
+
+def _store(tokens: Tensor, cache: Tensor, starts: Tensor, table: Tensor | None) -> None:
+    """`append` in PyTorch's operators, to the caller's own tensor: a view of it would be copied.
+
+    Where two inputs of a graph are views of one tensor, as caches often are, Inductor corrupts the
+    second if a custom operator changes both.
+    """
+    batch, heads, count, dim = tokens.shape
+    if (batch, heads, dim) != (starts.shape[0], cache.shape[2], cache.shape[3]):
+        raise ValueError("k and v must have the batch of q, and the heads and dims of the caches")
+    rows = starts[:, None] + torch.arange(count, device=starts.device)
+    if table is None:
+        pages = torch.arange(batch, device=starts.device)[:, None]
+    else:
+        pages, rows = table.gather(1, rows // cache.shape[1]), rows % cache.shape[1]
+    cache[pages, rows] = tokens.transpose(1, 2).to(cache.dtype)
 
 
 def _page_size(pool: Tensor) -> int:

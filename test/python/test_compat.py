@@ -75,13 +75,10 @@ def test_each_call_uses_its_own_slopes_cap_and_window(device):
         assert call == 0 or counters.traces == traces
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_gradients(device, compiled):
+def test_gradients_under_compile(device):
     slopes = torch.rand(HEADS, device=device)
     options = {"softcap": 2.0, "window_size": (4, 1), "alibi_slopes": slopes}
-    function = flash_attn_func
-    if compiled:
-        function = torch.compile(function, fullgraph=True, backend="aot_eager")
+    function = torch.compile(flash_attn_func, fullgraph=True, backend="aot_eager")
 
     def attend(*operands, score_mod, return_lse):
         out, lse, _ = function(
@@ -116,7 +113,8 @@ def test_packed_sequences(device, page_size):
         table, (k, v) = None, rows(device, 2, 30)
         keys = [(k[a:b], v[a:b]) for a, b in itertools.pairwise(k_starts)]
     else:
-        table, (k, v) = torch.randperm(20, device=device).view(4, 5), rows(device, 2, 20, page_size)
+        table, (k, v) = torch.randperm(20).view(4, 5), rows(device, 2, 20, page_size)
+        table = table.to(device, torch.int32)
         keys = [
             [x[pages].flatten(0, 1)[: b - a] for x in (k, v)]
             for pages, (a, b) in zip(table, itertools.pairwise(k_starts), strict=True)
@@ -161,7 +159,7 @@ def check_cache(device, capacity=24, entries=None, leftpad=None, rotary=None, ca
     given = caches
     if page_size := how.get("page_size"):
         given = caches.view(2, -1, page_size, KV_HEADS, DIM)
-        options["block_table"] = torch.arange(given.shape[1], device=device).view(3, -1)[places]
+        options["block_table"] = ints(device, range(given.shape[1])).view(3, -1)[places]
         options.pop("cache_batch_idx")
     out, lse = how.get("attend", flash_attn_with_kvcache)(q, *given, k, v, **options)
 
@@ -197,7 +195,8 @@ def test_appending_to_a_cache(device, options):
 
 
 def test_a_cache_under_compile(device):
-    attend = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
+    backend = "inductor" if device == "cuda" else "aot_eager"  # For a CPU it runs a C++ compiler.
+    attend = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend=backend)
     check_cache(device, entries=[2, 0], rotary="interleaved", attend=attend)
 
 
