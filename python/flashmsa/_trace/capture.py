@@ -16,6 +16,7 @@ import torch
 
 from .array import table
 from .context import current
+from .foreign import equivalent
 from .number import NUMBER_TYPES, number, replay_operators
 from .replay import IMMUTABLE_TYPES, Replay, StandIn, Variable, is_replayable
 from .tensor import Traced, dispatch, operators
@@ -133,6 +134,9 @@ class Capturer:
         if any(function is known for known in operators()):
             replay.require("{} is {}", variable, function)
             return dispatch(function, args, kwargs)
+        if plain := equivalent(function):
+            replay.require("{} == {}", variable, function)
+            return dispatch(plain, args, kwargs)
         # A list may be one that the callee fills, which a replay would do to a copy.
         can_replay = is_replayable(arguments) and not any(type(arg) is list for arg in arguments)
         is_constant = is_transparent and not any(map(_holds_stand_in, arguments))

@@ -11,6 +11,7 @@ from ..errors import TraceError
 from . import pointwise, structural
 from .array import Array, convert, table
 from .context import Trace, current
+from .foreign import equivalent
 from .number import Number
 from .replay import StandIn, Variable, is_replayable
 
@@ -137,7 +138,7 @@ def _reflected(operator: Operator, input: Any, other: Any) -> Any:
 def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Applies a function of PyTorch: in the kernel if it can be traced, else in the replay."""
     trace = current()
-    operator = operators().get(function)
+    operator = operators().get(function) or operators().get(equivalent(function))
     replayable = trace.capture is not None and is_replayable([*args, *kwargs.values()])
     if replayable and operator is structural.OPERATORS["detach"]:
         operator = None  # The replay makes a table of its own, which needs no gradient.
