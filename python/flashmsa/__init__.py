@@ -26,6 +26,14 @@ __all__ = [
     "merge",
     "nn",
     "quantize",
+    "register_with_transformers",
     "scaled_dot_product_attention",
     "to_mlir",
 ]
+
+
+def register_with_transformers() -> None:
+    """Lets Hugging Face Transformers take `attn_implementation="flashmsa"`."""
+    from ._transformers import register
+
+    register()
