@@ -43,6 +43,13 @@ def test_layouts(backend, name):
     check_ragged(*_operands(backend, q_shape, kv_shape), **CAUSAL, **_tensors(layout, backend))
 
 
+@pytest.mark.sanitize
+def test_unused_rows_of_the_widest_values(gpu):
+    """A row of 256 flags fills all 64 bits of a thread's word."""
+    operands = random_qkv(gpu, 70, batch=1, heads=1, dim=16, value_dim=256)
+    check_ragged(*operands, **_tensors({"q_lengths": [67], "kv_lengths": [41]}, gpu))
+
+
 def test_cache_whose_rest_is_nan(backend):
     layout = _tensors({"q_lengths": [70], "kv_lengths": [32]}, backend)
     check_ragged(*_operands(backend, (1, 70), (1, 128)), **CAUSAL, **layout)

@@ -105,7 +105,7 @@ DistributionConverter::DistributionConverter() {
         Piece kind = getPiece(type);
         pieces.append(registers.rows * registers.columns / kind.elements,
                       kind.type);
-        return success(kind.elements < 64);
+        return success(kind.elements <= 64);
       });
 }
 
