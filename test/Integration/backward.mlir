@@ -1,9 +1,11 @@
 // Derived functions run on random arguments whose sizes agree.
 
 // DEFINE: %{derive} = msa-opt --flashmsa-derive-backward
-// DEFINE: %{check} = msa-run %t --target=cpu --check --size=length=20,kv_length=33
-// RUN: %{derive} %examples/merge.mlir -o %t && %{check} --function=merge_backward
-// RUN: %{derive} %examples/score.mlir -o %t && %{check} --function=score_backward
+// DEFINE: %{run} = msa-run %t --target=cpu --size=length=20,kv_length=33
+// RUN: %{derive} %examples/merge.mlir -o %t && %{run} --function=merge_backward | FileCheck %s --check-prefix=FINITE
+// RUN: %{derive} %examples/score.mlir -o %t && %{run} --function=score_backward | FileCheck %s --check-prefix=FINITE
+// FINITE-COUNT-3: result {{.*}} in [-{{[0-9.]+}}, {{[0-9.]+}}]{{$}}
+// FINITE-NOT: NaN
 
 // A `wrt` operand keeps its own gradient when it is a constant, or equals another.
 // With one key the score is the log-sum-exp: here 3a + b², where a = b = 5.
