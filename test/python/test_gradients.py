@@ -1,5 +1,6 @@
 """Gradients against float64, over a seeded sweep of masks, scores, shapes and layouts."""
 
+import itertools
 import math
 import random
 
@@ -7,9 +8,11 @@ import pytest
 import torch
 
 import flashmsa
+from dropout import next_factors
 from flashmsa import masks
 from layouts import LAYOUTS
 from oracle import causal, check_gradients, random_qkv
+from ragged import check_ragged, ints
 
 MODES = pytest.mark.parametrize("deterministic", [False, True], ids=["fast", "deterministic"])
 
@@ -24,8 +27,9 @@ LONGEST = 700
 def _masks(device, heads, q_len, kv_len):
     """Each is a function, or a pair of a mask and a function that defines it."""
     shift, left = kv_len - q_len, 150
-    doc = (torch.rand(LONGEST, device=device) < 0.006).cumsum(0)
-    blocks = torch.rand(heads, 11, 11, device=device) < 0.3
+    longest = max(LONGEST, q_len, kv_len)
+    doc = (torch.rand(longest, device=device) < 0.006).cumsum(0)
+    blocks = torch.rand(heads, longest // 64 + 1, longest // 64 + 1, device=device) < 0.3
     dense = torch.rand(q_len, kv_len, device=device) < 0.2
     window_global = masks.causal() & (masks.window(left) | masks.global_tokens(16))
     return [
@@ -60,7 +64,10 @@ def _scores(device, heads, q_len, kv_len):
             lambda slope: lambda s, b, h, q, k: s - slope[h] * (q - k).abs(),
             normal(heads).abs() / 50,
         ),
-        (lambda relative: lambda s, b, h, q, k: s + relative[q - k], normal(2 * LONGEST).half()),
+        (
+            lambda relative: lambda s, b, h, q, k: s + relative[q - k],
+            normal(2 * max(LONGEST, q_len, kv_len)).half(),
+        ),
         (lambda: lambda s, b, h, q, k: torch.where((q + k) * (q % 9) % 4 == 0, -math.inf, s),),
     ]
 
@@ -99,6 +106,64 @@ def _sweep(device, seed):
         choices = _scores(device, heads, *lengths)
         score, *tables = choices[seed % len(choices)]
         check_gradients(*tensors, *tables, score=score, mask=mask, definition=definition, **options)
+
+
+def _draw_side(rng, device, side, kind, count, most):
+    """The batch and length of one side's tensors, and its clauses."""
+    spans = [rng.choice([0, rng.randint(1, 17), rng.randint(1, most)]) for _ in range(count - 1)]
+    spans.insert(rng.randrange(count), most)
+    shape, clauses = (count, most), {}
+    if "packed" in kind:
+        starts = list(itertools.accumulate([rng.choice([0, 5]), *spans]))
+        shape, clauses = (1, starts[-1] + rng.choice([0, 40])), {f"cu_seqlens_{side}": starts}
+    if "lengths" in kind:
+        clauses[f"{side}_lengths"] = [rng.randint(span * 3 // 4, span) for span in spans]
+    return shape, {name: ints(values, device) for name, values in clauses.items()}
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("seed", range(24))
+def test_sweep_of_clauses(gpu, seed):
+    """Lengths, packing, sinks, dropout and offsets, on streams that split and that do not."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    kinds = ["dense", "lengths", "packed", "packed with lengths"]
+    dim, value_dim = DIMS[seed % len(DIMS)]
+    dtype = torch.float16 if seed % 3 == 1 else torch.bfloat16
+    first = rng.choice([0, 7])
+    options = {"deterministic": rng.random() < 0.5, "dropout_p": rng.choice([0, 0, 0.2])}
+    has_sinks, mask_kind, score_kind = rng.random() < 0.4, rng.randrange(10), rng.randrange(7)
+    for q_most, kv_most in [(rng.randint(2, 64), 2300), (2300, 150), (300, 400)]:
+        heads, kv_heads = rng.choice(HEADS)
+        count = rng.randint(1, 3)
+        q_shape, q_clauses = _draw_side(rng, gpu, "q", kinds[seed % 4], count, q_most)
+        kv_shape, kv_clauses = _draw_side(rng, gpu, "kv", kinds[seed // 4 % 4], count, kv_most)
+        sizes = {"dim": dim, "value_dim": value_dim, "dtype": dtype}
+        q = random_qkv(gpu, q_shape[1], batch=q_shape[0], heads=heads, **sizes)[0]
+        _, k, v = random_qkv(gpu, kv_shape[1], batch=kv_shape[0], heads=kv_heads, **sizes)
+
+        mask = _masks(gpu, heads, q_most + first, kv_most)[mask_kind]
+        mask = mask[1] if isinstance(mask, tuple) else mask
+        if isinstance(mask, torch.Tensor):
+            mask = lambda b, h, i, j, table=mask: table[i, j]
+        score, *tables = _scores(gpu, heads, q_most, kv_most)[score_kind]
+        offset = 0 if score else first
+        check_ragged(
+            q,
+            k,
+            v,
+            torch.randn(heads, device=gpu) if has_sinks else None,
+            mask=mask,
+            definition=mask and (lambda b, h, i, j, _, f=mask, n=offset: f(b, h, i + n, j)),
+            score=score,
+            tables=tables,
+            store=rng.choice([torch.clone, *LAYOUTS.values()]),
+            q_offset=offset,
+            weight=next_factors(options["dropout_p"], gpu, (0, offset, 0)),
+            **options,
+            **q_clauses,
+            **kv_clauses,
+        )
 
 
 @MODES
