@@ -197,7 +197,8 @@ void Backward::holdKeys(const Kernel &kernel) {
 
   int64_t bytes =
       (dims.key + dims.value) * p.elementBytes + (shares ? dims.key * 4 : 0);
-  loops.forEachHeldTile(bytes, [&](Corner) {
+  loops.forEachHeldTile(bytes, [&](Corner corner) {
+    Address queries = p.queries.forLoad(corner.batch, corner.head, e.index(0));
     Expr k = loops.load(p.key, dims.key);
     Expr v = kernel.needsDp() ? loops.load(p.value, dims.value) : Expr();
 
@@ -205,8 +206,7 @@ void Backward::holdKeys(const Kernel &kernel) {
       tables[n].add(indices, term);
     };
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) {
-      Address at =
-          p.queries.forLoad(pairs.batch, pairs.head, pairs.firstColumn);
+      Address at = advance(queries, pairs.head, pairs.firstColumn);
       auto loadDo = [&] {
         return e.load(outputGrad, at, {shape.columns, dims.value});
       };
@@ -274,6 +274,7 @@ void Backward::holdQueries(const Kernel &kernel) {
     Expr offsets = loadColumn(rows->offsets, statistics),
          baselines = loadColumn(rows->baselines, statistics);
     Expr kvHead = loops.getKvHead();
+    Address keys = p.keys.forLoad(corner.batch, kvHead, e.index(0));
     Expr q = loops.load(p.query, dims.key);
     Expr dO = loops.load(outputGrad, dims.value);
 
@@ -281,7 +282,7 @@ void Backward::holdQueries(const Kernel &kernel) {
       tables[n].measure(term);
     };
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) -> Exprs {
-      Address at = p.keys.forLoad(pairs.batch, kvHead, pairs.firstColumn);
+      Address at = advance(keys, kvHead, pairs.firstColumn);
       Expr k = e.load(p.key, at, {shape.columns, dims.key});
       Expr products = e.dot(q, transposed(k));
       Expr v = e.load(p.value, at, {shape.columns, dims.value});

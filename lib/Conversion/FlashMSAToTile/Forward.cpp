@@ -7,6 +7,9 @@
 #include "Parts.h"
 #include "Scores.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -18,7 +21,8 @@ namespace {
 
 struct Forward {
   void emitKernel(Held held, Loops::Lengths lengths = Loops::kAnyLength);
-  Mean attend(Loops &loops);
+  Mean attend(Loops &loops, Type element, HeadDims dims);
+  OnlineSoftmax::Range getRange(Type element) const;
 
   const Problem &p;
   ChooseShape chooseShape;
@@ -28,10 +32,36 @@ struct Forward {
 
 } // namespace
 
-/// Gives the mean of the values for one held tile.
-Mean Forward::attend(Loops &loops) {
+/// Divides each row by a power of two that brings it into the range of f16, and
+/// multiplies `scale` by it. A bf16 row loses nothing within 2²⁸ of its
+/// greatest.
+static Expr fitToF16(tile::TileEmitter &e, Expr tile, Expr &scale) {
+  constexpr int64_t kExponent = 0x7f800000, kOne = 0x3f800000;
+  Expr wide = tile.to(e.getF32Type());
+  Expr greatest =
+      max(e.reduce(tile::Reduction::Max, abs(wide)), 0x1p-30) * 0x1p-14;
+  tile::Shape column = tile::getShape(greatest.getType());
+  Expr bits = e.make<arith::BitcastOp>(e.getTileType(column, e.getI32Type()),
+                                       greatest) &
+              kExponent;
+  auto toFloat = [&](Expr x) {
+    return e.make<arith::BitcastOp>(greatest.getType(), x);
+  };
+  scale = scale * toFloat(bits);
+  return (wide * toFloat(2 * kOne - bits)).to(e.getF16Type());
+}
+
+OnlineSoftmax::Range Forward::getRange(Type element) const {
+  // FP8 ends just above 2^8.8, and small weights need all that lies below.
+  if (isa<Float8E4M3FNType>(element))
+    return {std::min<double>(slack, 0.8), 8};
+  // A weight region's factor needs the range that slack would take from f16.
+  return {p.weight && element.isF16() ? 0.0 : slack};
+}
+
+/// Gives the mean of the values for one held tile, from dots of `element`.
+Mean Forward::attend(Loops &loops, Type element, HeadDims dims) {
   tile::TileEmitter &e = p.e;
-  HeadDims dims = p.dims.padded();
   Expr batch = loops.corner.batch, kvHead = loops.getKvHead();
   auto forHeads = [&](Clause clause) {
     auto read = [&](Expr head) { return p.read(clause, batch, head); };
@@ -40,19 +70,24 @@ Mean Forward::attend(Loops &loops) {
   auto times = [](Expr x, Expr factor) { return factor ? x * factor : x; };
 
   Expr scale = times(p.scale, p.read(kKeyScale, batch, kvHead));
-  Scores scores(p, times(scale, forHeads(kQueryScale)));
-  OnlineSoftmax softmax(e, scores.getUnit(), slack);
-  Expr q = loops.load(p.query, dims.key);
+  scale = times(scale, forHeads(kQueryScale));
+  Type given = getElementTypeOrSelf(p.query);
+  Expr q = given != element && !given.isBF16()
+               ? loops.gather(p.query, dims.key).to(element)
+               : loops.load(p.query, dims.key);
+  if (given.isBF16() && element.isF16())
+    q = fitToF16(e, q, scale);
+  Scores scores(p, scale);
+  OnlineSoftmax softmax(e, scores.getUnit(), getRange(element));
 
+  Address keys = p.keys.forLoad(batch, kvHead, e.index(0));
   auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) {
-    Address at = p.keys.forLoad(batch, kvHead, pairs.firstColumn);
-    Expr k = e.load(p.key, at, {loops.shape.columns, dims.key});
+    Address at = advance(keys, kvHead, pairs.firstColumn);
+    Expr k = e.load(p.key, at, {loops.shape.columns, dims.key}, element);
     Expr s = scores.apply(e.dot(q, tile::transposed(k)), pairs);
-    auto prepare = [&](Expr w) {
-      return scores.reweigh(w, pairs).to(p.element);
-    };
+    auto prepare = [&](Expr w) { return scores.reweigh(w, pairs).to(element); };
     auto v = [&] {
-      return e.load(p.value, at, {loops.shape.columns, dims.value});
+      return e.load(p.value, at, {loops.shape.columns, dims.value}, element);
     };
     return softmax.update(State::from(state), s, prepare, v).toList();
   };
@@ -61,14 +96,23 @@ Mean Forward::attend(Loops &loops) {
     sink = select(eq(loops.part, 0), sink, -INFINITY);
   State first = softmax.start({loops.shape.rows, dims.value}, sink);
   Mean mean = softmax.finish(State::from(loops.stream(first.toList(), step)));
-  mean.output = times(mean.output, p.read(kValueScale, batch, kvHead));
+  mean.weighted = times(mean.weighted, p.read(kValueScale, batch, kvHead));
   return mean;
 }
 
 void Forward::emitKernel(Held held, Loops::Lengths lengths) {
-  HeadDims dims = p.dims.padded();
+  // Keys and values of FP8 are widened, unless the queries are of FP8 too and
+  // there is time to be won.
+  bool isNarrow = getElementTypeOrSelf(p.query) == p.element &&
+                  held == Held::Queries && !p.weight;
+  Type element =
+      p.elementBytes == 1 && !isNarrow ? p.e.getF16Type() : p.element;
+  int64_t operandBytes = element.getIntOrFloatBitWidth() / 8;
+  HeadDims dims = p.dims.padded(32 / operandBytes);
   tile::Shape shape = chooseShape({.held = {dims.key},
                                    .streamed = {dims.key, dims.value},
+                                   .storedBytes = p.elementBytes,
+                                   .operandBytes = operandBytes,
                                    .accumulated = dims.value,
                                    .runsScalarCode = p.runsScalarCode,
                                    .isShort = held == Held::Groups})
@@ -76,14 +120,14 @@ void Forward::emitKernel(Held held, Loops::Lengths lengths) {
   Loops loops(p, held, shape, /*splits=*/true, lengths);
   Parts parts(loops, {dims.value, 1, 1});
   auto finish = [&](Mean mean, Parts::Store store) {
-    store(mean.output, output);
+    store(mean.getValue(), output);
     if (lse.buffer)
       store(mean.getLse(), lse);
   };
 
   int64_t bytes = (p.dims.key + p.dims.value) * p.elementBytes;
   loops.forEachHeldTile(bytes, [&](Corner) {
-    Mean mean = attend(loops);
+    Mean mean = attend(loops, element, dims);
     parts.keepOr(mean.toList(), [&] {
       finish(mean, [&](Expr tile, Placement::Result result) {
         loops.store(tile, result);
@@ -94,7 +138,7 @@ void Forward::emitKernel(Held held, Loops::Lengths lengths) {
       Mean::ofNothing(p.e).toList(),
       [](ArrayRef<Expr> before, ArrayRef<Expr> part, Expr isThere) {
         Mean next = Mean::from(part);
-        next.total = select(isThere, next.total, 0);
+        next.top = select(isThere, next.top, -INFINITY);
         return OnlineSoftmax::join(Mean::from(before), next).toList();
       },
       [&](ArrayRef<Expr> all, Parts::Store store) {
@@ -108,10 +152,9 @@ SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,
   tile::TileEmitter &e = p.e;
   Exprs sizes = getSizes(e, p.query);
   sizes.back() = e.index(p.dims.value);
-  // A weight region's factor needs the range that slack would take from f16.
   Forward forward{p,
                   chooseShape,
-                  p.weight && p.element.isF16() ? 0 : slack,
+                  slack,
                   {allocateResult(e, op.getOutput().getType(), sizes)},
                   {}};
   SmallVector<Placement::Result> results = {forward.output};

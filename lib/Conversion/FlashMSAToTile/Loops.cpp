@@ -165,15 +165,20 @@ Expr Loops::forHeads(function_ref<Expr(Expr)> get) const {
 SmallVector<Value> Loops::getRowIndices() const {
   Exprs first = side.getIndices(corner.batch, corner.head, e.index(0));
   return {e.broadcast(first[kBatch], {shape.rows, 1}),
-          forHeads(std::identity()), mapRows([&](Expr row) {
+          e.broadcast(forHeads(std::identity()), {shape.rows, 1}),
+          mapRows([&](Expr row) {
             return first[kLength] + unfold(corner.head, row).second;
           })};
 }
 
 Expr Loops::load(Value buffer, int64_t width) const {
-  if (held != Held::Groups)
-    return e.load(buffer, side.forLoad(corner.batch, corner.head, corner.row),
-                  {shape.rows, width});
+  if (held == Held::Groups)
+    return gather(buffer, width);
+  return e.load(buffer, side.forLoad(corner.batch, corner.head, corner.row),
+                {shape.rows, width});
+}
+
+Expr Loops::gather(Value buffer, int64_t width) const {
   Expr used = countUsed(corner.batch);
   return e.make<tile::GatherOp>(
       e.getTileType({shape.rows, width}, getElementTypeOrSelf(buffer)), buffer,

@@ -72,6 +72,8 @@ public:
   Expr forHeads(function_ref<Expr(Expr)> get) const;
   /// The held rows of `buffer`, padded with zeros to `columns`.
   Expr load(Value buffer, int64_t columns) const;
+  /// The same, straight into registers.
+  Expr gather(Value buffer, int64_t columns) const;
   void store(Expr tile, Placement::Result result) const;
 
   /// Stores one element of the tile at `at`, in or outside the kernel.

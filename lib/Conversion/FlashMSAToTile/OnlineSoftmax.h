@@ -19,7 +19,12 @@ public:
     Exprs toList() const { return {peak, total, output}; }
   };
 
-  OnlineSoftmax(tile::TileEmitter &e, Expr unit, unsigned slack);
+  /// How weights use the range of their type: the peak's is 2^`boost`.
+  struct Range {
+    double slack;
+    int boost = 0;
+  };
+  OnlineSoftmax(tile::TileEmitter &e, Expr unit, Range range);
 
   /// `sink` is a score, times the unit, whose value is 0. It may be null.
   State start(tile::Shape output, Expr sink);
@@ -29,13 +34,15 @@ public:
   State update(State state, Expr scores, function_ref<Expr(Expr)> prepare,
                function_ref<Expr()> loadValues);
 
-  /// The mean over some keys, whose weights sum to exp(`top`) · `total`.
+  /// The mean over some keys, as a quotient. Weights are in units of
+  /// exp(`top`).
   struct Mean {
-    Expr output, top, total;
+    Expr weighted, top, total;
 
     static Mean from(ArrayRef<Expr> x) { return {x[0], x[1], x[2]}; }
     static Mean ofNothing(Emitter &e);
-    Exprs toList() const { return {output, top, total}; }
+    Exprs toList() const { return {weighted, top, total}; }
+    Expr getValue() const;
     Expr getLse() const;
   };
   Mean finish(State state);
@@ -44,13 +51,25 @@ public:
   static Mean join(Mean a, Mean b);
 
 private:
-  Expr weigh(Expr scores, Expr origin);
+  /// A tile's weights are 2^(`scores` · doublings + `offset`). What came before
+  /// shrinks by `decay`, as `total` has already.
+  struct Step {
+    Expr peak, total, decay, scores, offset;
+
+    static Step from(ArrayRef<Expr> x) {
+      return {x[0], x[1], x[2], x[3], x[4]};
+    }
+    Exprs toList() const { return {peak, total, decay, scores, offset}; }
+  };
+  Step follow(Step step, Expr tops);
+  Expr moves(Expr top, Expr peak) const;
+  Expr getOffset(Expr origin) const;
 
   tile::TileEmitter &e;
   /// A difference of scores times this is a number of doublings.
   Expr doublings;
   Expr unit;
-  unsigned slack;
+  Range range;
 };
 
 } // namespace mlir::flashmsa

@@ -10,15 +10,16 @@ using namespace mlir::flashmsa;
 Parts::Parts(const Loops &loops, ArrayRef<int64_t> columns)
     : loops(loops), e(loops.e), columns(columns) {
   for (int64_t count : columns)
-    buffers.push_back(e.allocate(loops.ledger->getSlots(),
-                                 {loops.shape.rows, count}, e.getF32Type()));
+    buffers.push_back(e.allocate(loops.ledger->getSlots() * loops.shape.rows,
+                                 count, e.getF32Type()));
 }
 
 void Parts::keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const {
   auto keep = [&] {
-    Expr rows = loops.countOwned(loops.corner.batch) - loops.corner.row;
+    Expr first = loops.slot * loops.shape.rows;
+    Expr end = first + loops.countOwned(loops.corner.batch) - loops.corner.row;
     for (auto [tile, buffer] : llvm::zip_equal(tiles, buffers))
-      e.store(tile, buffer, {{loops.slot, e.index(0)}, rows});
+      e.store(tile, buffer, {{first}, end});
     return Exprs{};
   };
   e.ifElse(loops.parts > 1, keep, [&] {
@@ -30,8 +31,8 @@ void Parts::keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const {
 Exprs Parts::load(Expr slot, Expr row, Expr column) const {
   Exprs elements;
   for (auto [count, buffer] : llvm::zip(columns, buffers))
-    elements.push_back(
-        loadElement(buffer, {slot, row, min(column, count - 1)}));
+    elements.push_back(loadElement(
+        buffer, {slot * loops.shape.rows + row, min(column, count - 1)}));
   return elements;
 }
 

@@ -75,7 +75,7 @@ Problem::Problem(tile::TileEmitter &e, AttentionOpInterface op, HeadDims dims)
     : e(e), op(op), mask(op.getMask()), score(op.getScore()),
       weight(op.getWeight()), dims(dims), query(toBuffer(e, op.getQuery())),
       key(toBuffer(e, op.getKey())), value(toBuffer(e, op.getValue())),
-      element(getElementTypeOrSelf(query)),
+      element(getElementTypeOrSelf(key)),
       elementBytes(element.getIntOrFloatBitWidth() / 8),
       heads(e.dim(query, kHeads)), kvHeads(e.dim(key, kHeads)),
       groupSize(clamp(udiv(heads, max(kvHeads, 1)), 1, kMaxExtent)),

@@ -14,12 +14,19 @@ struct HeadDims {
   int64_t key, value;
 
   /// Tiles are padded with zeros to a whole step of a matrix instruction.
-  HeadDims padded() const {
-    return {(key + 15) / 16 * 16, (value + 15) / 16 * 16};
+  HeadDims padded(int64_t step = 16) const {
+    return {(key + step - 1) / step * step, (value + step - 1) / step * step};
   }
 };
 
 using Address = tile::TileEmitter::Address;
+
+/// The tile so many `rows` further on, in `head`.
+inline Address advance(Address address, Expr head, Expr rows) {
+  address.indices = {address.indices[kBatch], head,
+                     address.indices[kLength] + rows};
+  return address;
+}
 
 /// Where the queries or the keys of each sequence lie in their buffers. A
 /// sequence owns some rows, and uses the first so many of them.
@@ -62,6 +69,7 @@ struct Problem {
   Region &mask, &score, *weight;
   HeadDims dims;
   Value query, key, value;
+  /// Those of the keys and values.
   Type element;
   int64_t elementBytes;
   Expr heads, kvHeads, groupSize, scale;

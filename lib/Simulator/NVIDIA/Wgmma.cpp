@@ -19,16 +19,18 @@ using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::simulator;
 
 constexpr uint32_t kRows = 16, kDepth = 16, kMaxColumns = 256, kGroupWarps = 4;
-/// The elements in a chunk of shared memory.
+/// The 16-bit elements in a chunk of shared memory.
 constexpr uint32_t kChunk = 8;
 
 namespace {
+
+enum class Format : uint8_t { BF16, F16, E4M3 };
 
 /// The inputs of a wgmma. A's registers or descriptor follow, and then any
 /// accumulators.
 enum WgmmaInput : uint8_t {
   Columns,
-  IsF16,
+  Element,
   AIsInRegisters,
   AIsMnMajor,
   BIsMnMajor,
@@ -62,7 +64,7 @@ struct Accumulator {
 struct Product {
   Accumulator *accumulator;
   int64_t group;
-  bool isF16;
+  Format format;
   SharedOperand a, b;
   /// A, by row and depth, if it came in registers.
   std::array<std::array<uint16_t, kDepth>, kRows> registers;
@@ -157,24 +159,35 @@ static SharedOperand claim(Thread &thread, uint64_t descriptor, bool isMnMajor,
   return operand;
 }
 
-/// The value of each of the 65,536 patterns of bits.
 template <const runtime::Float16Format &format>
+static float decodeHalf(uint32_t bits) {
+  return static_cast<float>(format.decode(bits));
+}
+
+/// FP8 has twice the depth. Its even and odd steps are taken apart.
+template <unsigned nth>
+static float decodeByte(uint32_t bits) {
+  return APFloat(APFloat::Float8E4M3FN(), APInt(8, bits >> 8 * nth & 0xff))
+      .convertToFloat();
+}
+
+/// The value of each of the 65,536 patterns of bits.
+template <float (*decode)(uint32_t)>
 static const float *getValues() {
   static const std::vector<float> values = [] {
     std::vector<float> table;
     for (uint32_t bits : llvm::seq(1U << 16))
-      table.push_back(static_cast<float>(format.decode(bits)));
+      table.push_back(decode(bits));
     return table;
   }();
   return values.data();
 }
 
-static void read(SharedMemory &shared, const SharedOperand &operand,
+static void read(ArrayRef<const char *> chunks, bool isMnMajor,
                  const float *values, Matrix &matrix) {
-  for (auto [n, address] : llvm::enumerate(operand.chunks)) {
-    const auto *bits =
-        reinterpret_cast<const uint16_t *>(shared.endRead(address));
-    if (operand.isMnMajor)
+  for (auto [n, chunk] : llvm::enumerate(chunks)) {
+    const auto *bits = reinterpret_cast<const uint16_t *>(chunk);
+    if (isMnMajor)
       for (uint32_t i = 0; i < kChunk; ++i)
         matrix[n % kDepth][n / kDepth * kChunk + i] = values[bits[i]];
     else
@@ -183,12 +196,12 @@ static void read(SharedMemory &shared, const SharedOperand &operand,
   }
 }
 
-static void multiply(SharedMemory &shared, const Product &product) {
-  const float *values =
-      product.isF16 ? getValues<runtime::kF16>() : getValues<runtime::kBF16>();
+/// Adds the product of the elements that `values` gives for each 16 bits.
+static void addProduct(const Product &product, ArrayRef<const char *> chunksOfA,
+                       ArrayRef<const char *> chunksOfB, const float *values) {
   Matrix a, b;
-  read(shared, product.a, values, a);
-  read(shared, product.b, values, b);
+  read(chunksOfA, product.a.isMnMajor, values, a);
+  read(chunksOfB, product.b.isMnMajor, values, b);
   if (product.a.chunks.empty())
     for (uint32_t row : llvm::seq(kRows))
       for (uint32_t k : llvm::seq(kDepth))
@@ -208,7 +221,22 @@ static void multiply(SharedMemory &shared, const Product &product) {
       std::memcpy(sums, &sum, sizeof(Vector));
     }
   }
-  --d.pending;
+}
+
+static void multiply(SharedMemory &shared, const Product &product) {
+  auto endRead = [&](uint32_t address) { return shared.endRead(address); };
+  auto a = llvm::map_to_vector(product.a.chunks, endRead);
+  auto b = llvm::map_to_vector(product.b.chunks, endRead);
+  if (product.format == Format::E4M3) {
+    addProduct(product, a, b, getValues<decodeByte<0>>());
+    addProduct(product, a, b, getValues<decodeByte<1>>());
+  } else {
+    addProduct(product, a, b,
+               product.format == Format::F16
+                   ? getValues<decodeHalf<runtime::kF16>>()
+                   : getValues<decodeHalf<runtime::kBF16>>());
+  }
+  --product.accumulator->pending;
 }
 
 //===----------------------------------------------------------------------===//
@@ -284,7 +312,7 @@ void Pipeline::issue(Thread &thread) {
   Product &product = products.emplace_back();
   product.accumulator = &d;
   product.group = groups;
-  product.isF16 = frame.get(IsF16);
+  product.format = frame.get<Format>(Element);
   product.b = claim(thread, frame.get<uint64_t>(BDescriptor),
                     frame.get(BIsMnMajor), 0, d.columns);
   if (!inRegisters)
@@ -343,7 +371,10 @@ static Inputs decodePin(hopper::PinOp op) {
 }
 
 static Inputs decodeWgmma(hopper::WgmmaOp op) {
-  return Inputs::of(2 * op.getNumResults(), op.getElement().isF16(),
+  Type element = op.getElement();
+  Format wide = element.isF16() ? Format::F16 : Format::BF16;
+  return Inputs::of(2 * op.getNumResults(),
+                    isa<Float8E4M3FNType>(element) ? Format::E4M3 : wide,
                     op.getA().size() > 1, op.getAMnMajor(), op.getMnMajor(),
                     op.getB(), op.getA(), op.getAccumulators());
 }

@@ -1,6 +1,7 @@
 flashmsa_library(FlashMSATargetNVIDIA
   Copies.cpp
   Dots.cpp
+  Float8.cpp
   GPUToNVVM.cpp
   HopperDialect.cpp
   HopperToLLVM.cpp

@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -63,60 +64,112 @@ static Expr getRowAddress(Emitter &e, Value buffer, ValueRange indices) {
       .to(e.getI64Type());
 }
 
-/// Copies the rows of one box, in all the slabs of a tile of `shape`.
+/// The policy for L2 of the copies of `op`, or null.
+static Value getCachePolicy(Emitter &e, PushOp op) {
+  // What `createpolicy` gives for all lines.
+  constexpr int64_t kEvictNormal = 0x1000000000000000,
+                    kEvictFirst = 0x12F0000000000000;
+  if (!op.getFleeting())
+    return {};
+  return select(e(op.getFleeting()), e.i64(kEvictFirst), kEvictNormal);
+}
+
+/// Copies the rows of one box, in all the slabs of the tile of `op`.
 static void loadBox(Emitter &e, const Kernel &kernel, PushOp op,
-                    const Exprs &at, Value end, Shape shape, Expr address,
-                    Value barrier) {
+                    const Exprs &at, Value end, Expr address, Value barrier,
+                    Value policy) {
   TensorMapOp map = kernel.tensorMaps.lookup(op);
-  // What `createpolicy` gives for evicting every line first.
-  constexpr int64_t kEvictFirst = 0x12F0000000000000;
-  bool isKept =
-      op->getParentOfType<KernelOp>().getSchedule()->getCacheMib() > 0;
-  Value policy = isKept ? Value() : e.i64(kEvictFirst);
+  Shape shape = getStoredShape(op.getRing().getType().getTile());
   for (int64_t slab : llvm::seq(getSlabs(shape.columns)))
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
         e, toPointer(address + slab * getSlabBytes(shape)), map,
-        getCoordinates(e, map, at, end, slab * kSlabColumns), barrier,
+        getCoordinates(e, map, at, end,
+                       slab * kSlabRowBytes /
+                           getElementBytes(op.getBuffer().getType())),
+        barrier,
         /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), policy,
         NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true,
         /*group=*/nullptr, /*predicate=*/Value());
 }
 
-/// Each lane looks up a page and copies a box of it. A box past the end is
+/// The lanes look up the pages of 32 boxes at a time. A box past the end is
 /// copied too, since that fills it with zeros and reads nothing.
-static void loadPages(Emitter &e, const Kernel &kernel, PushOp op, Shape shape,
-                      Expr address, Value barrier) {
+void hopper::emitPagedLoad(Emitter &e, const Kernel &kernel, PushOp op,
+                           function_ref<std::pair<Expr, Value>()> getSlot) {
   Type i32 = e.getI32Type(), index = e.getIndexType();
+  Shape shape = getStoredShape(op.getRing().getType().getTile());
   Exprs at = e.wrap(op.getIndices());
   Expr box = e(kernel.tensorMaps.lookup(op).getRows()).to(i32);
   Expr size = e.dim(op.getBuffer(), std::ssize(at) - 1).to(i32);
+  Expr first = at.back().to(i32), height = e.i32(shape.rows);
 
-  auto copy = [&](Expr offset, ArrayRef<Expr>) {
-    Expr row = at.back().to(i32) + offset, within = row & (size - 1);
+  Expr lane = e(kernel.lane);
+  auto lookUp = [&](Expr tile, Expr offset) {
+    Expr row = tile + min(offset + lane * box, height - 1);
     Expr nth = ushr(row, e.make<math::CountTrailingZerosOp>(size));
-    Expr used = clamp(e(op.getEnd()).to(i32) - (row - within), 0, size);
-    Expr page = e.make<memref::LoadOp>(
-        op.getPages(),
-        ValueRange{at.front(),
-                   min(nth.toUnsigned(index), e.dim(op.getPages(), 1) - 1)});
-    Exprs there = at;
-    there.front() = clamp(page.to(index), 0, e.dim(op.getBuffer(), 0) - 1);
-    there.back() = within.toUnsigned(index);
-    loadBox(e, kernel, op, there, used.toUnsigned(index), shape,
-            address + offset * kSlabRowBytes, barrier);
-    return Exprs{};
+    nth = e.make<arith::MinUIOp>(nth, e.dim(op.getPages(), 1).to(i32) - 1);
+    Expr entry = e.make<memref::LoadOp>(
+        op.getPages(), ValueRange{at.front(), nth.toUnsigned(index)});
+    return entry.getType() == i32 ? entry : entry.to(e.getI64Type());
   };
-  e.forLoop(e(kernel.lane) * box, e.i32(shape.rows), box * kWarpSize, {}, copy);
+
+  auto toPage = [&](Expr entry) {
+    Expr last = e.dim(op.getBuffer(), 0) - 1;
+    return clamp(entry, 0, last.to(entry.getType())).to(i32);
+  };
+
+  // Each copy looks up the next one's pages, guessing that it will be as far on
+  // as this one was. `exchange` gives what the last copy passed to it.
+  auto exchange = [&](Expr value) {
+    Value variable = kernel.allocateVariable(e, value.getType());
+    Expr before = e.make<LLVM::LoadOp>(value.getType(), variable);
+    LLVM::StoreOp::create(e, value, variable);
+    return before;
+  };
+  Expr guess = first * 2 - exchange(first), sequence = at.front().to(i32) + 1;
+  Expr isRight = eq(exchange(guess), first) & eq(exchange(sequence), sequence);
+  Type type = op.getPages().getType().getElementType().isInteger(32)
+                  ? i32
+                  : e.getI64Type();
+  Value ahead = kernel.allocateVariable(e, type);
+  Expr entry = e.ifElse(
+      isRight, [&] { return Exprs{e.make<LLVM::LoadOp>(type, ahead)}; },
+      [&] { return Exprs{lookUp(first, e.i32(0))}; })[0];
+  Expr firstPages = toPage(entry);
+  LLVM::StoreOp::create(e, lookUp(guess, e.i32(0)), ahead);
+
+  Value policy = getCachePolicy(e, op);
+  auto [address, barrier] = getSlot();
+
+  auto copyBoxes = [&](Expr offset, ArrayRef<Expr> entries) {
+    Expr pages = entries[0], end = min(offset + box * kWarpSize, height);
+    Exprs next = e.ifElse(
+        end < height, [&] { return Exprs{toPage(lookUp(first, end))}; },
+        [&] { return Exprs{pages}; });
+    Expr row = first + offset + lane * box, within = row & (size - 1);
+    Expr used = clamp(e(op.getEnd()).to(i32) - (row - within), 0, size);
+    e.forLoop(offset, end, box, e.i32(0), [&](Expr n, ArrayRef<Expr> owner) {
+      Exprs there = at;
+      there.front() = readLane(pages, owner[0]).toUnsigned(index);
+      there.back() = ((first + n) & (size - 1)).toUnsigned(index);
+      Expr rows = readLane(used, owner[0]).toUnsigned(index);
+      inOneLane(e, [&] {
+        loadBox(e, kernel, op, there, rows, address + n * kSlabRowBytes,
+                barrier, policy);
+      });
+      return Exprs{owner[0] + 1};
+    });
+    return next;
+  };
+  e.forLoop(0, height, box * kWarpSize, firstPages, copyBoxes);
 }
 
 void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, PushOp op,
                           Expr address, Value barrier) {
-  Shape shape = getShape(op.getRing().getType().getTile());
-  if (op.getPages())
-    return loadPages(e, kernel, op, shape, address, barrier);
+  Shape shape = getStoredShape(op.getRing().getType().getTile());
   if (shape.rows > 1)
-    return loadBox(e, kernel, op, e.wrap(op.getIndices()), op.getEnd(), shape,
-                   address, barrier);
+    return loadBox(e, kernel, op, e.wrap(op.getIndices()), op.getEnd(), address,
+                   barrier, getCachePolicy(e, op));
   Value source = LLVM::IntToPtrOp::create(
       e, LLVM::LLVMPointerType::get(e.getContext(), kGlobalSpace),
       getRowAddress(e, op.getBuffer(), op.getIndices()));
@@ -127,37 +180,53 @@ void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, PushOp op,
 
 /// The row of 16 bytes that this lane points to when its warp moves its `nth`
 /// block of 16 by 16 with ldmatrix or stmatrix.
-static Value getBlockRow(Emitter &e, const Kernel &kernel, Expr tile,
-                         Shape shape, int64_t nth) {
+static Expr getBlockRow(Emitter &e, const Kernel &kernel, Expr tile,
+                        Shape shape, int64_t nth) {
   constexpr int64_t kBlocksInSlab = kSlabColumns / kDepth;
   Expr lane = e(kernel.lane);
   Expr row = e(kernel.warp) * kWarpRows + urem(lane, kWarpRows);
   Expr chunk = udiv(lane, kWarpRows) ^ urem(lane, kSwizzleRows);
   Expr offset = (row * kSlabRowBytes + chunk * kChunkBytes) ^
                 (nth % kBlocksInSlab * 2 * kChunkBytes);
-  return toPointer(tile + offset + nth / kBlocksInSlab * getSlabBytes(shape));
+  return tile + offset + nth / kBlocksInSlab * getSlabBytes(shape);
 }
 
 static NVVM::LdStMatrixShapeAttr getMatrixShape(Emitter &e) {
   return NVVM::LdStMatrixShapeAttr::get(e.getContext(), 8, 8);
 }
 
+Exprs hopper::loadMatrices(Expr row, bool transposes) {
+  Emitter &e = row.getEmitter();
+  Type four = LLVM::LLVMStructType::getLiteral(
+      e.getContext(), SmallVector<Type>(4, e.getI32Type()));
+  Value all = NVVM::LdMatrixOp::create(
+      e, four, toPointer(row), 4,
+      transposes ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+      getMatrixShape(e), NVVM::LdStMatrixEltType::B16);
+  Exprs registers;
+  for (int64_t n : llvm::seq<int64_t>(4))
+    registers.push_back(e.make<LLVM::ExtractValueOp>(all, n));
+  return registers;
+}
+
+void hopper::storeMatrices(Expr row, ValueRange registers) {
+  Emitter &e = row.getEmitter();
+  NVVM::StMatrixOp::create(e, toPointer(row), registers, NVVM::MMALayout::row,
+                           getMatrixShape(e), NVVM::LdStMatrixEltType::B16);
+}
+
 static Replacement lowerRead(Emitter &e, const Kernel &kernel, ReadOp op,
                              Operands<ReadOp> operands) {
   Shape shape = getShape(op.getType());
   Type pair = VectorType::get({2}, op.getType().getElementType());
-  Type four = LLVM::LLVMStructType::getLiteral(
-      e.getContext(), SmallVector<Type>(4, e.getI32Type()));
   SmallVector<Value> pieces(shape.columns / 4);
   for (int64_t nth : llvm::seq(shape.columns / kDepth)) {
-    Value block = NVVM::LdMatrixOp::create(
-        e, four, getBlockRow(e, kernel, e(operands.getTile()[0]), shape, nth),
-        4, NVVM::MMALayout::row, getMatrixShape(e),
-        NVVM::LdStMatrixEltType::B16);
-    for (auto [n, piece] : llvm::enumerate(getBlockPieces(shape.columns, nth)))
-      pieces[piece] = LLVM::BitcastOp::create(
-          e, pair,
-          LLVM::ExtractValueOp::create(e, block, static_cast<int64_t>(n)));
+    Exprs block = loadMatrices(
+        getBlockRow(e, kernel, e(operands.getTile()[0]), shape, nth),
+        /*transposes=*/false);
+    for (auto [word, piece] :
+         llvm::zip(block, getBlockPieces(shape.columns, nth)))
+      pieces[piece] = LLVM::BitcastOp::create(e, pair, word);
   }
   return {pieces};
 }
@@ -183,10 +252,8 @@ void hopper::emitTileWrite(Emitter &e, const Kernel &kernel, ValueRange pieces,
                            int64_t columns, int64_t first, Expr address,
                            Shape shape) {
   for (int64_t nth : llvm::seq(shape.columns / kDepth))
-    NVVM::StMatrixOp::create(
-        e, getBlockRow(e, kernel, address, shape, nth),
-        getBlockRegisters(e, pieces, columns, first / kDepth + nth),
-        NVVM::MMALayout::row, getMatrixShape(e), NVVM::LdStMatrixEltType::B16);
+    storeMatrices(getBlockRow(e, kernel, address, shape, nth),
+                  getBlockRegisters(e, pieces, columns, first / kDepth + nth));
 }
 
 /// Each thread's four elements of a block of 16 by 8 are neighbours in memory.

@@ -2,6 +2,8 @@
 
 #include "Lowering.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
 using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::hopper;
@@ -38,13 +40,20 @@ static size_t getFragmentIndex(size_t nth, size_t count) {
 }
 
 static int64_t getDepth(IssueOp op) {
-  Shape lhs = getShape(op.getLhs().getType());
+  Shape lhs = getStoredShape(op.getLhs().getType());
   return op.getLhsTransposed() ? lhs.rows : lhs.columns;
+}
+
+/// Whether no arithmetic on A's registers can be left to do.
+static bool isSettled(IssueOp op) {
+  auto loop = op->getParentOfType<scf::WhileOp>();
+  Operation *maker = op.getLhs().getDefiningOp();
+  return maker && (isa<ReadOp>(maker) || (loop && !loop->isAncestor(maker)));
 }
 
 static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
                               Operands<IssueOp> operands) {
-  Shape lhs = getShape(op.getLhs().getType());
+  Shape lhs = getStoredShape(op.getLhs().getType());
   auto rhs = cast<SharedType>(op.getRhs().getType());
   size_t count = getShape(op.getType()).columns / 2;
   int64_t steps = getDepth(op) / kDepth;
@@ -66,7 +75,7 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
       a.push_back({describe(own, lhs, op.getLhsTransposed(), nth)});
     } else {
       a.push_back(getBlockRegisters(e, operands.getLhs(), lhs.columns, nth));
-      if (!op.getLhs().getDefiningOp<ReadOp>())
+      if (!isSettled(op))
         a.back() = pin(e, a.back());
     }
   }
@@ -74,10 +83,11 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
   bool mnMajor = !op.getRhsTransposed();
   NVVM::WgmmaFenceAlignedOp::create(e);
   for (int64_t nth : llvm::seq(steps))
-    sums = WgmmaOp::create(
-               e, SmallVector<Type>(count, e.getF32Type()), a[nth],
-               describe(e(operands.getRhs()[0]), getShape(rhs), mnMajor, nth),
-               sums, rhs.getElementType(), mnMajor, op.getLhsTransposed())
+    sums = WgmmaOp::create(e, SmallVector<Type>(count, e.getF32Type()), a[nth],
+                           describe(e(operands.getRhs()[0]),
+                                    getStoredShape(rhs), mnMajor, nth),
+                           sums, rhs.getElementType(), mnMajor,
+                           op.getLhsTransposed())
                .getResults();
   NVVM::WgmmaGroupSyncAlignedOp::create(e);
 
@@ -88,6 +98,9 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
 }
 
 static bool isWgmma(IssueOp op) {
+  if (getElementBytes(op.getRhs().getType()) == 1 &&
+      (op.getLhsTransposed() || !op.getRhsTransposed()))
+    return false;
   return isa<SharedType>(op.getRhs().getType()) &&
          (isa<SharedType>(op.getLhs().getType()) || !op.getLhsTransposed()) &&
          getDepth(op) % kDepth == 0 &&

@@ -41,11 +41,28 @@ constexpr int64_t getSharedBytes(tile::Shape tile) {
                         : getSlabs(tile.columns) * getSlabBytes(tile);
 }
 
-/// The registers for each thread of the producer's warpgroup, given those of
-/// the consumers. A block starts with an equal share of 64K, in steps of 8.
-constexpr int64_t getProducerRegisters(int64_t groups, int64_t consumer) {
-  int64_t share = 65536 / kGroupThreads / (groups + 1) / 8 * 8;
-  return share * (groups + 1) - consumer * groups;
+/// To the layout, and to wgmma's depth, two FP8 elements are one of 16 bits.
+constexpr tile::Shape inPairs(tile::Shape shape, int64_t elementBytes) {
+  return {shape.rows, elementBytes == 1 ? shape.columns / 2 : shape.columns};
+}
+inline int64_t getElementBytes(Type tile) {
+  auto shared = dyn_cast<tile::SharedType>(tile);
+  Type element = shared ? shared.getElementType()
+                        : cast<ShapedType>(tile).getElementType();
+  return element.getIntOrFloatBitWidth() / 8;
+}
+inline tile::Shape getStoredShape(Type tile) {
+  return inPairs(tile::getShape(tile), getElementBytes(tile));
+}
+
+/// The registers for each thread of the warpgroups that do not compute, given
+/// those of the consumers. A block starts with an equal share of 64K, in steps
+/// of 8.
+constexpr int64_t getSpareRegisters(int64_t groups, int64_t consumerGroups,
+                                    int64_t consumer) {
+  int64_t share = 65536 / kGroupThreads / groups / 8 * 8;
+  return (share * groups - consumer * consumerGroups) /
+         (groups - consumerGroups) / 8 * 8;
 }
 
 } // namespace mlir::flashmsa::hopper

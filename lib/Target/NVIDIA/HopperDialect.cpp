@@ -26,6 +26,8 @@ LogicalResult WgmmaOp::verify() {
     return emitOpError("needs one i64 descriptor or four i32 registers for A");
   if (getAMnMajor() && getA().size() != 1)
     return emitOpError("cannot transpose an A that is in registers");
+  if (isa<Float8E4M3FNType>(getElement()) && (getAMnMajor() || getMnMajor()))
+    return emitOpError("cannot transpose FP8");
   unsigned n = 2 * getNumResults();
   if (n == 0 || n % 8 != 0 || n > 256)
     return emitOpError() << "has N = " << n

@@ -64,14 +64,18 @@ static void lowerWgmma(WgmmaOp op) {
 
   // After the operands come: whether to add to D; the signs of A and B; and
   // whether each operand in shared memory is MN-major.
-  StringRef aMajor = op.getAMnMajor()        ? "1, "
-                     : op.getA().size() == 1 ? "0, "
-                                             : "";
+  bool isFloat8 = isa<Float8E4M3FNType>(op.getElement());
+  std::string majors;
+  if (!isFloat8 && op.getA().size() == 1)
+    majors += op.getAMnMajor() ? ", 1" : ", 0";
+  if (!isFloat8)
+    majors += op.getMnMajor() ? ", 1" : ", 0";
+  StringRef element = op.getElement().isF16() ? "f16" : "bf16";
   std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
-      "{2}, {3}, {4}, {5}, 1, 1, {6}{7};",
-      2 * op.getNumResults(), op.getElement().isF16() ? "f16" : "bf16", d, a, b,
-      op.getAccumulators().empty() ? 0 : 1, aMajor, op.getMnMajor() ? 1 : 0);
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} "
+      "{3}, {4}, {5}, {6}, 1, 1{7};",
+      2 * op.getNumResults(), isFloat8 ? 32 : 16, isFloat8 ? "e4m3" : element,
+      d, a, b, op.getAccumulators().empty() ? 0 : 1, majors);
   SmallVector<Value> inputs(op.getA());
   inputs.push_back(op.getB());
   replaceWithAssembly(op, text, inputs, op.getAccumulators());

@@ -33,7 +33,8 @@ static int64_t layOutSharedMemory(Kernel &kernel) {
       if (!tile || (getShape(tile).rows == 1) != ofOneRow)
         continue;
       kernel.offsets[alloc].first = bytes;
-      bytes += (ring ? ring.getSlots() : 1) * getSharedBytes(getShape(tile));
+      bytes +=
+          (ring ? ring.getSlots() : 1) * getSharedBytes(getStoredShape(tile));
     }
   }
   for (AllocOp alloc : kernel.op.getOps<AllocOp>()) {
@@ -42,6 +43,16 @@ static int64_t layOutSharedMemory(Kernel &kernel) {
       bytes += ring.getSlots() * kSlotControlBytes;
   }
   return bytes;
+}
+
+Value Kernel::allocateVariable(Emitter &e, Type type) const {
+  // Before any branch, where LLVM turns it into a register.
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToStart(KernelOp(op).getBody());
+  Value variable = LLVM::AllocaOp::create(
+      e, LLVM::LLVMPointerType::get(e.getContext()), type, e.i32(1));
+  LLVM::StoreOp::create(e, e.constant(type, 0), variable);
+  return variable;
 }
 
 static void emitPrologue(Kernel &kernel) {
@@ -73,10 +84,10 @@ static void moveHere(Emitter &e, Region &region) {
 /// of its registers to the consumers.
 static void lowerRoles(const Kernel &kernel, RolesOp roles) {
   Emitter e(roles);
-  int64_t groups = kernel.warps / kGroupWarps;
+  int64_t groups = kernel.allWarps / kGroupWarps;
   int64_t registers = roles.getParentOp().getSchedule()->getRegisters();
   auto setRegisters = [&](int64_t count, NVVM::SetMaxRegisterAction action) {
-    if (groups > 1)
+    if (groups > 2)
       NVVM::SetMaxRegisterOp::create(e, count, action);
   };
   bool takesTurns =
@@ -99,9 +110,13 @@ static void lowerRoles(const Kernel &kernel, RolesOp roles) {
     return Exprs{};
   };
   auto produce = [&] {
-    setRegisters(getProducerRegisters(groups, registers),
-                 NVVM::SetMaxRegisterAction::decrease);
+    setRegisters(
+        getSpareRegisters(groups, kernel.warps / kGroupWarps, registers),
+        NVVM::SetMaxRegisterAction::decrease);
     e.when(eq(warp, kernel.warps), [&] { moveHere(e, roles.getProducer()); });
+    if (!roles.getHelpers().empty())
+      e.when(warp >= kernel.getFirstHelper(),
+             [&] { moveHere(e, roles.getHelpers()); });
     return Exprs{};
   };
 
@@ -159,6 +174,7 @@ static LogicalResult convertTileOps(const Kernel &kernel) {
   KernelPatterns patterns{converter, kernel, set};
   populateCopyPatterns(patterns);
   populateDotPatterns(patterns);
+  populateFloat8Patterns(patterns);
   populateRingPatterns(patterns);
   patterns.add<AnyOp>(lowerAny);
   patterns.add<BallotOp>(lowerBallot);
@@ -173,6 +189,13 @@ static LogicalResult lowerKernel(KernelOp op) {
   Kernel kernel;
   kernel.op = op;
   kernel.warps = op.getSchedule()->getWarps();
+  kernel.allWarps = kernel.warps + kGroupWarps;
+  if (!roles.front().getHelpers().empty()) {
+    // A lone group of consumers leaves registers for two of helpers.
+    bool hasRoom = kernel.warps == kGroupWarps;
+    kernel.helpers = hasRoom ? 2 * kGroupWarps : kGroupWarps - 1;
+    kernel.allWarps += hasRoom ? kernel.helpers : 0;
+  }
   int64_t sharedBytes = layOutSharedMemory(kernel);
   if (sharedBytes > kSharedBytes)
     return op.emitOpError() << "needs " << sharedBytes << " bytes of shared "
@@ -186,7 +209,7 @@ static LogicalResult lowerKernel(KernelOp op) {
 
   Emitter e(op);
   Expr one = e.index(1);
-  Expr threads = e.index(kernel.warps * kWarpSize + kGroupThreads);
+  Expr threads = e.index(kernel.allWarps * kWarpSize);
   auto launch = gpu::LaunchOp::create(e, op.getBlocks(), one, one, threads, one,
                                       one, e.i32(sharedBytes));
   e.setInsertionPointToEnd(&launch.getBody().front());

@@ -23,11 +23,17 @@ struct Kernel {
   tile::KernelOp op;
   /// The warps that compute. They come first in the block.
   int64_t warps = 0;
+  /// The producer follows them. The helpers come last.
+  int64_t allWarps = 0, helpers = 0;
   Value sharedBase, lane, warp;
   /// Where each allocation's tiles and barriers start.
   DenseMap<Operation *, std::pair<int64_t, int64_t>> offsets;
   /// For each push and store that has one. Some are shared.
   llvm::MapVector<Operation *, TensorMapOp> tensorMaps;
+
+  int64_t getFirstHelper() const { return allWarps - helpers; }
+  /// A pointer to an integer of each thread's own, which starts as 0.
+  Value allocateVariable(Emitter &e, Type type) const;
 };
 
 /// A pattern made of a function that returns the values for each result.
@@ -43,7 +49,8 @@ template <typename Op>
 struct KernelPattern : OpConversionPattern<Op> {
   KernelPattern(const TypeConverter &converter, const Kernel &kernel,
                 Lower<Op> lower, bool (*applies)(Op))
-      : OpConversionPattern<Op>(converter, kernel.op->getContext()),
+      : OpConversionPattern<Op>(converter, kernel.op->getContext(),
+                                /*benefit=*/2),
         kernel(kernel), lower(lower), applies(applies) {}
 
   LogicalResult
@@ -74,25 +81,34 @@ struct KernelPatterns {
 
 void populateCopyPatterns(KernelPatterns &patterns);
 void populateDotPatterns(KernelPatterns &patterns);
+void populateFloat8Patterns(KernelPatterns &patterns);
 void populateRingPatterns(KernelPatterns &patterns);
 
 /// The bytes of barriers and notes for one slot of a ring.
 constexpr int64_t kSlotControlBytes = 64;
-constexpr size_t kMaxNotes = 12;
+constexpr size_t kMaxNotes = 11;
 
 /// Emits the maps that the kernel's pushes and stores need, on the host.
 void emitTensorMaps(Kernel &kernel);
 
-/// Starts to copy the tile of `op` to `address`. One thread calls this, or the
-/// whole warp if `op` has pages.
+/// Starts to copy the tile of `op` to `address`. One thread calls this.
 void emitTileLoad(Emitter &e, const Kernel &kernel, tile::PushOp op,
                   Expr address, Value barrier);
+
+/// The same for a tile in pages, by a whole warp. `getSlot` waits for the
+/// address and the barrier.
+void emitPagedLoad(Emitter &e, const Kernel &kernel, tile::PushOp op,
+                   function_ref<std::pair<Expr, Value>()> getSlot);
 
 /// Stores the warp's rows of a 16-bit tile that has `columns`, from column
 /// `first` on, as the shared tile at `address`.
 void emitTileWrite(Emitter &e, const Kernel &kernel, ValueRange pieces,
                    int64_t columns, int64_t first, Expr address,
                    tile::Shape shape);
+
+/// Has the helper warps rewrite the FP8 tile at `from` as `op` says, at `to`.
+void emitRelayedCopy(Emitter &e, const Kernel &kernel, tile::RelayOp op,
+                     Expr from, Expr to);
 
 /// Whether ldmatrix and stmatrix can move `tile`.
 inline bool isBlocked(RankedTensorType tile) {
@@ -106,6 +122,10 @@ inline Value toPointer(Expr address) {
   return LLVM::IntToPtrOp::create(
       e, LLVM::LLVMPointerType::get(e.getContext(), kSharedSpace), address);
 }
+
+/// Loads four matrices of 8 by 8, whose rows the lanes point to.
+Exprs loadMatrices(Expr row, bool transposes);
+void storeMatrices(Expr row, ValueRange registers);
 
 /// Runs `body` in one lane of the warp, always the same.
 inline void inOneLane(Emitter &e, function_ref<void()> body) {
@@ -133,8 +153,7 @@ inline SmallVector<Value> getBlockRegisters(Emitter &e, ValueRange pieces,
                                             int64_t columns, int64_t nth) {
   SmallVector<Value> registers;
   for (int64_t piece : getBlockPieces(columns, nth))
-    registers.push_back(
-        LLVM::BitcastOp::create(e, e.getI32Type(), pieces[piece]));
+    registers.push_back(e.make<LLVM::BitcastOp>(e.getI32Type(), pieces[piece]));
   return registers;
 }
 

@@ -21,6 +21,8 @@ struct Slot {
   Expr filled() const { return control; }
   Expr freed() const { return control + 8; }
   Expr note(size_t n) const { return control + (16 + 4 * n); }
+  /// Only a relay reads this word, which is 0 until the ring is closed.
+  Expr closed() const { return note(kMaxNotes); }
 };
 
 } // namespace
@@ -39,7 +41,8 @@ static Slot takeSlot(Emitter &e, RingType type, ValueRange ring) {
                  : (position >= slots).to(e.getI32Type());
   Expr index = llvm::isPowerOf2_64(slots) ? urem(position, slots)
                                           : position - lap * slots;
-  int64_t bytes = type.getTile() ? getSharedBytes(getShape(type.getTile())) : 0;
+  int64_t bytes =
+      type.getTile() ? getSharedBytes(getStoredShape(type.getTile())) : 0;
   return {e(ring[0]) + index * bytes, e(ring[1]) + index * kSlotControlBytes,
           lap};
 }
@@ -104,40 +107,49 @@ static Replacement lowerAlloc(Emitter &e, const Kernel &kernel, AllocOp op,
   if (!ring)
     return {{tiles, control}};
 
+  auto isRelayed = [&](Value (*end)(RelayOp)) {
+    return llvm::any_of(op->getUsers(), [&](Operation *user) {
+      return isa<RelayOp>(user) && end(cast<RelayOp>(user)) == op;
+    });
+  };
+  bool feedsRelay = isRelayed([](RelayOp x) -> Value { return x.getFrom(); });
+  bool followsRelay = isRelayed([](RelayOp x) -> Value { return x.getTo(); });
   e.when(eq(emitThreadId(e), 0), [&] {
     for (int64_t n : llvm::seq<int64_t>(ring.getSlots())) {
       Slot slot{{}, control + n * kSlotControlBytes, {}};
-      NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()), e.i32(1),
+      NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()),
+                                   e.i32(followsRelay ? kernel.helpers : 1),
                                    Value());
-      NVVM::MBarrierInitOp::create(e, toPointer(slot.freed()),
-                                   e.i32(kernel.warps), Value());
+      NVVM::MBarrierInitOp::create(
+          e, toPointer(slot.freed()),
+          e.i32(feedsRelay ? kernel.helpers : kernel.warps), Value());
+      if (feedsRelay)
+        LLVM::StoreOp::create(e, e.i32(0), toPointer(slot.closed()));
     }
   });
-  // Before any branch, where LLVM turns it into a register.
-  e.setInsertionPointToStart(op->getBlock());
-  Value position = LLVM::AllocaOp::create(
-      e, LLVM::LLVMPointerType::get(e.getContext()), e.getI32Type(), e.i32(1));
-  LLVM::StoreOp::create(e, e.i32(0), position);
-  return {{tiles, control, position}};
+  return {{tiles, control, kernel.allocateVariable(e, e.getI32Type())}};
 }
 
 static Replacement lowerPush(Emitter &e, const Kernel &kernel, PushOp op,
                              Operands<PushOp> operands) {
   RingType ring = op.getRing().getType();
-  Shape shape = getShape(ring.getTile());
-  auto load = [&](Slot slot) {
-    emitTileLoad(e, kernel, op, slot.tile, toPointer(slot.filled()));
+  Shape shape = getStoredShape(ring.getTile());
+  auto expect = [&](Slot slot) {
+    Value filled = toPointer(slot.filled());
+    NVVM::MBarrierArriveExpectTxOp::create(
+        e, Type(), filled, e.i32(getSharedBytes(shape)),
+        NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
+    if (!op.getPages())
+      emitTileLoad(e, kernel, op, slot.tile, filled);
   };
-  Slot taken =
-      fill(e, ring, operands.getRing(), operands.getNotes(), [&](Slot slot) {
-        NVVM::MBarrierArriveExpectTxOp::create(
-            e, Type(), toPointer(slot.filled()), e.i32(getSharedBytes(shape)),
-            NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
-        if (!op.getPages())
-          load(slot);
-      });
+  auto getSlot = [&] {
+    Slot slot = fill(e, ring, operands.getRing(), operands.getNotes(), expect);
+    return std::pair(slot.tile, toPointer(slot.filled()));
+  };
   if (op.getPages())
-    load(taken);
+    emitPagedLoad(e, kernel, op, getSlot);
+  else
+    getSlot();
   return {};
 }
 
@@ -146,6 +158,42 @@ static Replacement lowerSend(Emitter &e, const Kernel &, SendOp op,
   fill(e, op.getRing().getType(), operands.getRing(), operands.getNotes(),
        [](Slot slot) { arrive(slot.filled()); });
   return {};
+}
+
+static Replacement lowerClose(Emitter &e, const Kernel &, CloseOp op,
+                              Operands<CloseOp> operands) {
+  fill(e, op.getRing().getType(), operands.getRing(), {}, [&](Slot slot) {
+    LLVM::StoreOp::create(e, e.i32(1), toPointer(slot.closed()));
+    arrive(slot.filled());
+  });
+  return {};
+}
+
+static Replacement lowerRelay(Emitter &e, const Kernel &kernel, RelayOp op,
+                              Operands<RelayOp> operands) {
+  Slot from = takeSlot(e, op.getFrom().getType(), operands.getFrom());
+  Slot to = takeSlot(e, op.getTo().getType(), operands.getTo());
+  auto load = [&](Expr address) {
+    return e.make<LLVM::LoadOp>(e.getI32Type(), toPointer(address));
+  };
+  wait(from.filled(), from.lap);
+  Expr isOpen = eq(load(from.closed()), 0);
+  e.when(isOpen, [&] {
+    wait(to.freed(), to.lap ^ 1);
+    Expr lane = e(kernel.lane);
+    e.when(eq(e(kernel.warp), kernel.allWarps - 1) & (lane < kMaxNotes), [&] {
+      LLVM::StoreOp::create(e, load(from.note(0) + lane * 4),
+                            toPointer(to.note(0) + lane * 4));
+    });
+    emitRelayedCopy(e, kernel, op, from.tile, to.tile);
+    publishWrites(e);
+    syncWarp(e);
+    inOneLane(e, [&] {
+      arrive(to.filled());
+      arrive(from.freed());
+    });
+  });
+  return {{isOpen}};
 }
 
 static Replacement lowerAcquire(Emitter &e, const Kernel &, AcquireOp op,
@@ -192,6 +240,8 @@ void hopper::populateRingPatterns(KernelPatterns &patterns) {
   patterns.add<SendOp>(lowerSend, notesFit);
   patterns.add<AcquireOp>(lowerAcquire, notesFit);
   patterns.add<ReceiveOp>(lowerReceive, notesFit);
+  patterns.add<CloseOp>(lowerClose);
+  patterns.add<RelayOp>(lowerRelay);
   patterns.add<ReleaseOp>(lowerRelease);
   patterns.add<WriteOp>(lowerWrite, [](WriteOp op) {
     return isBlocked(op.getValue().getType());

@@ -38,16 +38,28 @@ constexpr Buffers kLeastBuffers{1, 2, kSlabColumns};
 } // namespace
 
 static bool fitsShared(const Footprint &f, Shape shape, Buffers buffers) {
-  int64_t bytes =
-      kSpareBytes + getSharedBytes({shape.rows, buffers.stagingColumns});
+  auto measure = [](Shape tile, int64_t elementBytes) {
+    return getSharedBytes(inPairs(tile, elementBytes));
+  };
+  int64_t bytes = kSpareBytes;
+  if (!f.isShort) {
+    bytes += getSharedBytes({shape.rows, buffers.stagingColumns});
+    for (int64_t columns : f.held)
+      bytes +=
+          buffers.heldSlots * measure({shape.rows, columns}, f.operandBytes);
+  }
   if (f.products > 1)
     bytes += kSpareRows * buffers.slots * getSharedBytes({1, shape.columns});
   if (f.transposes)
-    bytes += 2 * getSharedBytes(shape);
-  for (int64_t columns : f.held)
-    bytes += buffers.heldSlots * getSharedBytes({shape.rows, columns});
-  for (int64_t columns : f.streamed)
-    bytes += buffers.slots * getSharedBytes({shape.columns, columns});
+    bytes += tile::kComputedSlots * getSharedBytes(shape);
+  for (int64_t columns : f.streamed) {
+    bytes += buffers.slots * measure({shape.columns, columns}, f.storedBytes);
+    if (f.storedBytes < f.operandBytes)
+      bytes += tile::kComputedSlots * getSharedBytes({shape.columns, columns});
+  }
+  if (f.operandBytes == 1)
+    bytes +=
+        tile::kComputedSlots * measure({f.streamed.back(), shape.columns}, 1);
   return bytes <= kSharedBytes;
 }
 
@@ -58,6 +70,9 @@ static int64_t getRegisters(const Footprint &f, Shape shape) {
     return 160;
   if (shape.rows == kGroupRows)
     return 248;
+  // Helpers that widen tiles need more than a producer does.
+  if (f.storedBytes < f.operandBytes)
+    return 208;
   return f.products > 1 ? 240 : 232;
 }
 
@@ -68,7 +83,7 @@ static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
   int64_t registers =
       kSpareRegisters + f.accumulated / 2 + f.products * shape.columns / 2;
   if (f.products == 1 || f.keepsValues)
-    registers += shape.columns / 4;
+    registers += shape.columns * f.operandBytes / 8;
   if (withHeld)
     registers += std::reduce(f.held.begin(), f.held.end()) / 4;
   return registers <= getRegisters(f, shape);
@@ -77,11 +92,15 @@ static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
 tile::ShapeChoice hopper::chooseShape(const Footprint &footprint) {
   auto fits = [&](Shape shape) {
     // Short steps waste less at a mask's edge, and more of them are in flight.
-    constexpr int64_t kShortStepElements = 16384;
+    constexpr int64_t kShortStepBytes = 32768;
     if (footprint.isShort && shape.columns > 32 &&
-        shape.columns * llvm::sum_of(footprint.streamed) > kShortStepElements)
+        shape.columns * llvm::sum_of(footprint.streamed) *
+                footprint.storedBytes >
+            kShortStepBytes)
       return false;
-    return fitsRegisters(footprint, shape, footprint.isShort) &&
+    return fitsRegisters(footprint, shape,
+                         footprint.isShort ||
+                             footprint.storedBytes < footprint.operandBytes) &&
            fitsShared(footprint, shape, kLeastBuffers);
   };
   // Small dots leave the tensor cores idle unless a third warpgroup feeds them,
@@ -107,7 +126,15 @@ static Footprint measure(tile::KernelOp kernel, tile::StreamOp stream) {
       (stream->isAncestor(load) ? footprint.streamed : footprint.held)
           .push_back(shape.columns);
   });
-  kernel.walk([&](tile::GatherOp) { footprint.isShort = true; });
+  kernel.walk([&](tile::GatherOp) {
+    footprint.isShort = stream.getHeight() == kGroupRows;
+  });
+  stream.walk([&](tile::LoadOp load) {
+    if (load.getType().getDimSize(0) == 1)
+      return;
+    footprint.storedBytes = getElementBytes(load.getBuffer().getType());
+    footprint.operandBytes = getElementBytes(load.getType());
+  });
   footprint.products = 0;
   stream.walk([&](tile::DotOp dot) {
     if (dot.getAccumulator())
@@ -135,10 +162,28 @@ static LogicalResult checkSupported(tile::StreamOp stream, Shape shape) {
     auto lhs = dyn_cast<RankedTensorType>(dot.getLhs().getType());
     if (lhs && isa<Float16Type, BFloat16Type>(lhs.getElementType()))
       return success();
-    return dot.emitError("sm_90a schedules dots of f16 or bf16 tiles that are "
-                         "not yet in shared memory");
+    if (lhs && isa<Float8E4M3FNType>(lhs.getElementType()))
+      return lhs.getDimSize(1) % (2 * kDepth) == 0
+                 ? success()
+                 : dot.emitError(
+                       "sm_90a needs a multiple of 32 columns for FP8");
+    return dot.emitError(
+        "sm_90a schedules dots of f16, bf16 or FP8 tiles that are "
+        "not yet in shared memory");
   });
   return failure(walked.wasInterrupted());
+}
+
+/// wgmma needs the depth of FP8 operands to be contiguous.
+static void transposeFloat8(tile::DotOp dot) {
+  auto load = dot.getRhs().getDefiningOp<tile::LoadOp>();
+  if (!load || !load->hasOneUse() || dot.getRhsTransposed() ||
+      getElementBytes(load.getType()) != 1)
+    return;
+  Shape shape = tile::getShape(load.getType());
+  load.getResult().setType(load.getType().clone({shape.columns, shape.rows}));
+  load.setTransposed(true);
+  dot.setRhsTransposed(true);
 }
 
 static void assignLayout(tile::KernelOp kernel, int64_t warps) {
@@ -177,10 +222,12 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     auto kernel = stream->getParentOfType<tile::KernelOp>();
     Shape shape{static_cast<int64_t>(stream.getHeight()),
                 static_cast<int64_t>(stream.getWidth())};
+    Footprint footprint = measure(kernel, stream);
     if (failed(checkSupported(stream, shape)))
       return failure();
-    Footprint footprint = measure(kernel, stream);
+    stream.walk(transposeFloat8);
     bool inRegisters =
+        footprint.operandBytes > 1 &&
         orElse(holdInRegisters, !footprint.runsScalarCode &&
                                     fitsRegisters(footprint, shape, true));
 
@@ -199,7 +246,9 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
       if (fitsShared(footprint, shape, larger))
         buffers = larger;
     };
-    grow(&Buffers::heldSlots, orElse(heldSlots, inRegisters ? 1 : 2));
+    bool isWidened = footprint.storedBytes < footprint.operandBytes;
+    grow(&Buffers::heldSlots,
+         orElse(heldSlots, inRegisters || isWidened ? 1 : 2));
     grow(&Buffers::stagingColumns,
          std::clamp<int64_t>(getSlabs(footprint.accumulated), 1, 2) *
              kSlabColumns);
@@ -212,7 +261,8 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     kernel.setScheduleAttr(tile::ScheduleAttr::get(
         &getContext(), groups * kGroupWarps, getRegisters(footprint, shape),
         buffers.heldSlots, buffers.slots, inRegisters, buffers.stagingColumns,
-        orElse(overlap, true), groups > 1 && orElse(turns, true),
+        orElse(overlap, true),
+        groups > 1 && orElse(turns, footprint.operandBytes > 1),
         orElse(cacheMib, footprint.isShort ? 0 : 24)));
     return success();
   }

@@ -16,7 +16,7 @@ class Hopper_Op<string mnemonic, list<Trait> traits = []>
     : Op<Hopper_Dialect, mnemonic, traits>;
 
 def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments]> {
-  let summary = "One wgmma.mma_async of shape m64 nN k16, into f32";
+  let summary = "One wgmma.mma_async of shape m64 nN k16, or k32 for FP8, into f32";
   let description = [{
     `a` is one descriptor or four registers, and `b` is a descriptor. With
     `mn_major`, B's N axis is the contiguous one, and with `a_mn_major`, A's M
@@ -25,7 +25,7 @@ def Hopper_WgmmaOp : Hopper_Op<"wgmma", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Variadic<AnyTypeOf<[I32, I64]>>:$a, I64:$b,
                        Variadic<F32>:$accumulators,
-                       TypeAttrOf<AnyTypeOf<[F16, BF16]>>:$element,
+                       TypeAttrOf<AnyTypeOf<[F16, BF16, F8E4M3FN]>>:$element,
                        UnitAttr:$mn_major, UnitAttr:$a_mn_major);
   let results = (outs Variadic<F32>:$results);
   let assemblyFormat = [{

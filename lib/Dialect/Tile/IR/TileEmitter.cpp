@@ -35,9 +35,11 @@ Expr TileEmitter::iota(Expr first, Shape shape) {
   return make<IotaOp>(getTileType(shape, getIndexType()), first);
 }
 
-Expr TileEmitter::load(Value buffer, const Address &address, Shape shape) {
-  return make<LoadOp>(getTileType(shape, getElementTypeOrSelf(buffer)), buffer,
-                      toValues(address.indices), address.end, address.pages);
+Expr TileEmitter::load(Value buffer, const Address &address, Shape shape,
+                       Type element) {
+  return make<LoadOp>(
+      getTileType(shape, element ? element : getElementTypeOrSelf(buffer)),
+      buffer, toValues(address.indices), address.end, address.pages);
 }
 
 void TileEmitter::store(Expr value, Value buffer, const Address &address) {

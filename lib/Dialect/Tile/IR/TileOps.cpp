@@ -296,7 +296,36 @@ static LogicalResult verifyLoad(Load op, Type tile) {
   return verifyAccess(op, tile);
 }
 
-LogicalResult LoadOp::verify() { return verifyLoad(*this, getType()); }
+/// The tile that becomes `tile` when it is widened from `element`, or
+/// transposed. Null if there is no such change of form.
+static Type getSource(Type tile, Type element, bool transposed) {
+  Shape shape = getShape(tile);
+  bool widens = element != getElement(tile);
+  if ((widens || transposed) &&
+      (!isa<Float8E4M3FNType>(element) ||
+       (widens && (transposed || !getElement(tile).isF16()))))
+    return {};
+  if (transposed)
+    std::swap(shape.rows, shape.columns);
+  return SharedType::get(tile.getContext(), shape.rows, shape.columns, element);
+}
+
+LogicalResult LoadOp::verify() {
+  Type source = getSource(getType(), getBuffer().getType().getElementType(),
+                          getTransposed());
+  if (!source)
+    return emitOpError("can only widen FP8 to f16, or transpose it");
+  return verifyLoad(*this, source);
+}
+
+LogicalResult RelayOp::verify() {
+  SharedType from = getFrom().getType().getTile(),
+             to = getTo().getType().getTile();
+  if (!from || !to || (from == to && !getTransposed()) ||
+      from != getSource(to, from.getElementType(), getTransposed()))
+    return emitOpError("can only widen FP8 to f16, or transpose it");
+  return success();
+}
 
 LogicalResult StoreOp::verify() {
   if (getStaging() && getShape(getStaging().getType()).rows !=

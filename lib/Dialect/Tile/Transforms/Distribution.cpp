@@ -37,6 +37,8 @@ static Piece getPiece(Type tile) {
     return {IntegerType::get(tile.getContext(), 64), columns};
   if (isa<Float16Type, BFloat16Type>(element) && columns % 2 == 0)
     return {VectorType::get({2}, element), 2};
+  if (isa<Float8E4M3FNType>(element) && columns % 4 == 0)
+    return {IntegerType::get(tile.getContext(), 32), 4};
   return {element, 1};
 }
 
@@ -68,6 +70,9 @@ Fragment Fragment::unpack(Emitter &e, Type tile, ValueRange pieces) {
       return piece;
     if (isa<VectorType>(kind.type))
       return e.make<vector::ExtractOp>(piece, n);
+    if (kind.type.isInteger(32))
+      return e.make<arith::BitcastOp>(e.getType<Float8E4M3FNType>(),
+                                      ushr(e(piece), 8 * n).to(e.getI8Type()));
     return ne(e(piece) & (int64_t{1} << n), 0);
   });
 }
@@ -84,9 +89,13 @@ SmallVector<Value> Fragment::pack(Emitter &e) const {
       pieces.push_back(vector::FromElementsOp::create(e, kind.type, group));
       continue;
     }
-    Expr bits = e.i64(0);
-    for (auto [n, flag] : llvm::enumerate(group))
-      bits = bits | select(e(flag), e.i64(int64_t{1} << n), 0);
+    Expr bits = e.constant(kind.type, 0);
+    for (auto [n, x] : llvm::enumerate(group))
+      bits = bits | (x.getType().isInteger(1)
+                         ? select(e(x), e.i64(int64_t{1} << n), 0)
+                         : e.make<arith::BitcastOp>(e.getI8Type(), x)
+                                   .toUnsigned(kind.type)
+                               << 8 * n);
     pieces.push_back(bits);
   }
   return pieces;
@@ -107,6 +116,13 @@ DistributionConverter::DistributionConverter() {
                       kind.type);
         return success(kind.elements <= 64);
       });
+}
+
+Expr tile::readLane(Expr value, Expr lane) {
+  Emitter &e = value.getEmitter();
+  return e(gpu::ShuffleOp::create(e, value, lane, e.i32(kWarpSize),
+                                  gpu::ShuffleMode::IDX)
+               .getShuffleResult());
 }
 
 Expr tile::emitThreadId(Emitter &e) {

@@ -3,6 +3,7 @@
 #include "PassDetail.h"
 
 #include "flashmsa/Dialect/Tile/IR/Ledger.h"
+#include "flashmsa/Dialect/Tile/Transforms/Distribution.h"
 #include "flashmsa/Support/Check.h"
 
 namespace mlir::flashmsa::tile {
@@ -13,13 +14,6 @@ namespace mlir::flashmsa::tile {
 using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::tile;
-
-static Expr readLane(Expr value, Expr lane) {
-  Emitter &e = value.getEmitter();
-  return e(gpu::ShuffleOp::create(e, value, lane, e.i32(kWarpSize),
-                                  gpu::ShuffleMode::IDX)
-               .getShuffleResult());
-}
 
 namespace {
 
@@ -56,6 +50,8 @@ private:
   Exprs getPoint(Place place, Expr rank);
   Exprs getPart(Expr slot);
   Expr drawNext(Expr ticket, Expr all);
+  Expr getTally(Ledger::Tally tally);
+  void markFleeting();
 
   Emitter &e;
   GridOp grid;
@@ -64,6 +60,7 @@ private:
   std::optional<Ledger> ledger;
   Expr splits;
   Value counter;
+  bool readsOnce;
   /// All i32.
   Expr heads, sequences, tiles, bandSize, bands, slots, cohort, missing,
       tickets, blocks;
@@ -73,7 +70,8 @@ private:
 } // namespace
 
 Dealer::Dealer(Emitter &e, GridOp grid, KernelOp kernel, ScheduleAttr schedule)
-    : e(e), grid(grid), rows(getRows(e, grid)), splits(e.i1(false)) {
+    : e(e), grid(grid), rows(getRows(e, grid)), splits(e.i1(false)),
+      readsOnce(schedule.getCacheMib() == 0) {
   if (grid.getParts())
     splits = ledger.emplace(e, grid.getLedger()).getSlots() > 0;
   heads = e(grid.getHeads());
@@ -215,14 +213,36 @@ Expr Dealer::drawNext(Expr ticket, Expr all) {
                 blocks + readLane(drawn, e.i32(0)));
 }
 
+/// 0 for a grid that is not split.
+Expr Dealer::getTally(Ledger::Tally tally) {
+  if (!ledger)
+    return e.i32(0);
+  return e.ifElse(
+      splits, [&] { return Exprs{ledger->load(tally)}; },
+      [&] { return Exprs{e.i32(0)}; })[0];
+}
+
+/// Data that is read once should not push other data out of the cache, and wait
+/// for it to be written back. That is measured to slow a stream of many times
+/// the cache's size, which therefore goes unmarked.
+void Dealer::markFleeting() {
+  constexpr int64_t kBriefBytes = 128 << 20;
+  int64_t stepBytes = 1;
+  grid.walk([&](PushOp push) {
+    SharedType tile = push.getRing().getType().getTile();
+    stepBytes += tile.getRows() * tile.getColumns() *
+                 tile.getElementType().getIntOrFloatBitWidth() / 8;
+  });
+  Expr isBrief = getTally(Ledger::kSteps) <= kBriefBytes / stepBytes;
+  grid.walk([&](PushOp push) { push.getFleetingMutable().assign(isBrief); });
+}
+
 void Dealer::emitLoop() {
   Type i32 = e.getI32Type();
   lane = e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(i32);
-  Expr parts = e.i32(0);
-  if (ledger)
-    parts = e.ifElse(
-        splits, [&] { return Exprs{ledger->load(Ledger::kSlotsInUse)}; },
-        [&] { return Exprs{parts}; })[0];
+  Expr parts = getTally(Ledger::kSlotsInUse);
+  if (readsOnce)
+    markFleeting();
   Ranking first{{}, e.i1(false)};
   if (!grid.getCost().empty())
     first = emitRanking(e.index(0), e.index(0));

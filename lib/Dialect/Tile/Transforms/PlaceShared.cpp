@@ -36,13 +36,25 @@ static Operation *findLastUser(Value value) {
 static void placeLoad(LoadOp load, KernelOp kernel, ScheduleAttr schedule) {
   bool isHeld = !load->getParentOfType<StreamOp>();
   SharedType type = getSharedType(load.getType(), load.getType().getDimSize(1));
-  unsigned slots = isHeld ? schedule.getHeldSlots() : schedule.getSlots();
-  Value ring = allocate(kernel, load.getLoc(),
-                        RingType::get(load.getContext(), slots, type));
+  auto allocateRing = [&](unsigned slots, SharedType tile) {
+    return allocate(kernel, load.getLoc(),
+                    RingType::get(load.getContext(), slots, tile));
+  };
+  Shape shape = getShape(type);
+  if (load.getTransposed())
+    std::swap(shape.rows, shape.columns);
+  auto stored = SharedType::get(load.getContext(), shape.rows, shape.columns,
+                                load.getBuffer().getType().getElementType());
+  Value ring = allocateRing(
+      isHeld ? schedule.getHeldSlots() : schedule.getSlots(), stored);
 
   Emitter e(load);
   PushOp::create(e, ring, load.getBuffer(), load.getIndices(), load.getEnd(),
-                 load.getPages(), ValueRange());
+                 load.getPages(), ValueRange(), /*fleeting=*/Value());
+  if (stored != type || load.getTransposed())
+    ring = RelayOp::create(e, ring, allocateRing(kComputedSlots, type),
+                           load.getTransposed())
+               .getTo();
   Value shared = AcquireOp::create(e, type, TypeRange(), ring).getTile();
   bool keepsRegisters = isHeld && schedule.getHoldInRegisters() &&
                         llvm::none_of(load->getUses(), isSharedOperand);
@@ -61,11 +73,10 @@ static void placeLoad(LoadOp load, KernelOp kernel, ScheduleAttr schedule) {
 /// Writes a tile as soon as it is made, and waits for the other warps as late
 /// as possible.
 static void placeComputed(OpOperand &use, KernelOp kernel) {
-  constexpr unsigned kSlots = 2;
   auto tile = cast<RankedTensorType>(use.get().getType());
   Emitter e(use.getOwner());
   Value ring = allocate(kernel, e.getLoc(),
-                        RingType::get(e.getContext(), kSlots,
+                        RingType::get(e.getContext(), kComputedSlots,
                                       getSharedType(tile, tile.getDimSize(1))));
   SyncOp::create(e);
   e.setInsertionPointAfterValue(use.get());

@@ -98,7 +98,7 @@ static Exprs followStream(Emitter &e, StreamOp stream, IRMapping &mapping,
     mapping.map(leading, acquire.getNotes());
     mapping.map(stream.getState(), toValues(state));
     for (Operation &op : body.without_terminator())
-      if (!isa<PushOp>(op) && &op != first)
+      if (!isa<PushOp, RelayOp>(op) && &op != first)
         e.clone(op, mapping);
     return Emitter::Step{~e(acquire.getNotes()[StreamOp::kLast]),
                          e.wrap(body.getTerminator()->getOperands(), mapping)};
@@ -131,11 +131,28 @@ static void emitConsumer(Emitter &e, GridOp grid, Value points) {
   });
 }
 
+/// The helpers repeat the relays of a step until the producer has ended.
+static void emitHelpers(Emitter &e, RolesOp roles, ArrayRef<RelayOp> relays) {
+  RelayOp first = relays.front();
+  e.setInsertionPointToEnd(&roles.getProducer().front());
+  CloseOp::create(e, first.getFrom());
+  e.createBlock(&roles.getHelpers());
+  e.whileLoop(
+      {}, [&](ArrayRef<Expr>) { return e(e.clone(*first)->getResult(0)); },
+      [&](ArrayRef<Expr>) {
+        for (RelayOp relay : relays.drop_front())
+          e.clone(*relay);
+        return Exprs{};
+      });
+}
+
 static LogicalResult specializeWarps(GridOp grid) {
   if (!isa<KernelOp>(grid->getParentOp()))
     return success();
   if (!llvm::hasSingleElement(grid.getBody().getOps<StreamOp>()))
     return grid.emitOpError("needs exactly one stream to be specialized");
+  if (!grid.getBody().getOps<RelayOp>().empty())
+    return grid.emitOpError("cannot relay a held tile");
   Region &step = getStream(grid).getBody();
   if (step.getOps<PushOp>().empty() || step.getOps<AcquireOp>().empty() ||
       !step.getOps<MaskedOp>().empty())
@@ -150,6 +167,8 @@ static LogicalResult specializeWarps(GridOp grid) {
   emitProducer(e, grid, points);
   e.createBlock(&roles.getConsumer());
   emitConsumer(e, grid, points);
+  if (auto relays = llvm::to_vector(step.getOps<RelayOp>()); !relays.empty())
+    emitHelpers(e, roles, relays);
   grid.erase();
   return success();
 }

@@ -13,6 +13,8 @@ struct Footprint {
   SmallVector<int64_t> held;
   /// The columns of each streamed tile, whose rows are the stream's width.
   SmallVector<int64_t> streamed;
+  /// The bytes of a streamed element in memory, and as an operand of a dot.
+  int64_t storedBytes = 2, operandBytes = 2;
   /// The columns of all f32 accumulators together.
   int64_t accumulated = 0;
   /// How many products of the stream's own shape a step holds at once.

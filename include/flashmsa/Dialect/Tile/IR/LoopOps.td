@@ -24,9 +24,12 @@ def Tile_RolesOp : Tile_Op<"roles",
     [RecursiveMemoryEffects, NoTerminator, NoRegionArguments,
      HasParent<"KernelOp">]> {
   let summary = "Runs one warp that loads beside the warps that compute";
-  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
+  let description = [{ A few further warps run `helpers` together. }];
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
+                        MaxSizedRegion<1>:$helpers);
   let assemblyFormat = [{
     attr-dict-with-keyword `producer` $producer `consumer` $consumer
+    (`helpers` $helpers^)?
   }];
 }
 

@@ -16,13 +16,17 @@ include "flashmsa/Dialect/Tile/IR/TileBase.td"
 
 def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
   let summary = "Reads a tile of a buffer";
+  let description = [{
+    A tile of an FP8 buffer may be widened to f16, or be `transposed`.
+  }];
   let arguments = (ins Arg<AnyStridedMemRef, "", [MemRead]>:$buffer,
                        Variadic<Index>:$indices, Optional<Index>:$end,
-                       Arg<Optional<AnyStridedMemRef>, "", [MemRead]>:$pages);
+                       Arg<Optional<AnyStridedMemRef>, "", [MemRead]>:$pages,
+                       UnitAttr:$transposed);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = [{
     $buffer `[` $indices `]` (`until` $end^)?
-    (`pages` `(` $pages^ `:` type($pages) `)`)?
+    (`pages` `(` $pages^ `:` type($pages) `)`)? (`transposed` $transposed^)?
     attr-dict `:` type($buffer) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -103,16 +107,42 @@ defvar Tile_Notes = Variadic<AnyTypeOf<[Index, I1]>>;
 
 def Tile_PushOp : Tile_Op<"push", [AttrSizedOperandSegments]> {
   let summary = "Waits for a free slot, and starts to copy a tile into it";
+  let description = [{
+    If `fleeting` holds, the cache should give the tile up before other data.
+  }];
   let arguments = (ins Tile_RingType:$ring, AnyStridedMemRef:$buffer,
                        Variadic<Index>:$indices, Optional<Index>:$end,
-                       Optional<AnyStridedMemRef>:$pages, Tile_Notes:$notes);
+                       Optional<AnyStridedMemRef>:$pages, Tile_Notes:$notes,
+                       Optional<I1>:$fleeting);
   let assemblyFormat = [{
     $ring `,` $buffer `[` $indices `]` (`until` $end^)?
     (`pages` `(` $pages^ `:` type($pages) `)`)?
-    (`notes` `(` $notes^ `:` type($notes) `)`)? attr-dict
+    (`notes` `(` $notes^ `:` type($notes) `)`)? (`fleeting` $fleeting^)? attr-dict
     `:` type($buffer) `->` qualified(type($ring))
   }];
   let hasVerifier = 1;
+}
+
+def Tile_RelayOp : Tile_Op<"relay"> {
+  let summary = "Moves the next slot of one ring to another, changing its form";
+  let description = [{
+    Widens the tile to the second ring's type, or transposes it. The notes go
+    along. Gives false, and does nothing, if the first ring has been closed.
+  }];
+  let arguments = (ins Tile_RingType:$from, Tile_RingType:$to,
+                       UnitAttr:$transposed);
+  let results = (outs I1:$isOpen);
+  let assemblyFormat = [{
+    $from `to` $to (`transposed` $transposed^)? attr-dict
+    `:` qualified(type($from)) `to` qualified(type($to))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_CloseOp : Tile_Op<"close"> {
+  let summary = "Tells the relay of a ring that nothing more will be pushed";
+  let arguments = (ins Tile_RingType:$ring);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
 }
 
 def Tile_AcquireOp : Tile_Op<"acquire", [

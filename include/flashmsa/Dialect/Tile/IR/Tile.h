@@ -40,6 +40,9 @@ Shape getShape(Type type);
 /// Null until a target has scheduled the kernel.
 LayoutAttr getLayout(Type type);
 
+/// How many slots a ring has if warps fill it, and not the copy engine.
+constexpr unsigned kComputedSlots = 2;
+
 /// Whether `use` is an operand that a dot reads from shared memory: its right
 /// one, or a transposed left one. Such a tile needs no layout.
 bool isSharedOperand(OpOperand &use);

@@ -26,7 +26,8 @@ public:
     Exprs indices;
     Value end = {}, pages = {};
   };
-  Expr load(Value buffer, const Address &address, Shape shape);
+  Expr load(Value buffer, const Address &address, Shape shape,
+            Type element = {});
   void store(Expr value, Value buffer, const Address &address);
 
   /// An operand of a dot.

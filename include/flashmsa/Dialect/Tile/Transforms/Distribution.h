@@ -18,7 +18,7 @@ namespace mlir::flashmsa::tile {
 ///
 /// In the IR a fragment is a list of pieces, row by row. A piece is usually an
 /// element. Neighbouring 16-bit floats form one vector, as matrix instructions
-/// take them, and a row of i1 forms one i64.
+/// take them; four of FP8 form one i32, and a row of i1 forms one i64.
 class Fragment {
 public:
   static Fragment build(Type tile,
@@ -53,6 +53,8 @@ void populateDistributionPatterns(const TypeConverter &converter,
 
 /// The thread's number in its block, as i32.
 Expr emitThreadId(Emitter &e);
+/// The `value` that another lane of the warp has.
+Expr readLane(Expr value, Expr lane);
 
 } // namespace mlir::flashmsa::tile
 

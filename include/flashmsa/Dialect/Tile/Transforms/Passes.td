@@ -50,7 +50,8 @@ def TilePlaceShared : Tile_Pass<"tile-place-shared"> {
   let description = [{
     Each load becomes a push to its own ring, an acquire, and a release after
     the last use. A computed tile that a dot reads from shared memory is written
-    there. Stores of 16-bit tiles get a staging tile. The kernel's schedule
+    there. A load that changes form has two rings, and a relay between them.
+    Stores of 16-bit tiles get a staging tile. The kernel's schedule
     gives the sizes.
   }];
 }
@@ -60,7 +61,7 @@ def TileSpecializeWarps : Tile_Pass<"tile-specialize-warps"> {
   let description = [{
     The producer keeps the grid, the stream and the pushes, so it alone decides
     what to visit. The consumers keep the arithmetic, in plain loops that follow
-    the notes which the producer attaches to its slots.
+    the notes which the producer attaches to its slots. Relays go to helper warps.
   }];
 }
 
