@@ -5,7 +5,7 @@ import torch
 
 import flashmsa
 from flashmsa import masks
-from oracle import LSE_TOLERANCE, random_qkv
+from oracle import random_qkv
 from ragged import assert_results_accurate, ints, last_on_last, plain_ragged
 
 FP8 = torch.float8_e4m3fn
@@ -57,8 +57,59 @@ def test_all_operands_in_fp8(backend):
     )
     assert out.dtype == torch.bfloat16
     assert torch.equal(out, 4 * v.bfloat16())
-    exact = (q.double() * k.double()).sum(3) * 0.5 / 8
-    torch.testing.assert_close(lse.double(), exact, rtol=0, atol=LSE_TOLERANCE)
+    # Hopper adds FP8 products with 13 bits of fraction.
+    terms = q.double() * k.double() * 0.5 / 8
+    assert ((lse - terms.sum(3)).abs() <= terms.abs().sum(3) * 2**-13).all()
+
+
+def _plain_fp8(q, k, v, sinks):
+    """Causal attention in float64, and the same with its weights rounded to FP8."""
+    q, k, v = q.double(), *(x.double().repeat_interleave(2, 1) for x in (k, v))
+    pairs = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
+    scores = q @ k.mT / q.shape[3] ** 0.5
+    scores = scores.masked_fill(~pairs.tril(k.shape[2] - q.shape[2]), -torch.inf)
+    top = scores.amax(3, keepdim=True)
+    weights = 256 * (scores - top).exp()
+    total = weights.sum(3, keepdim=True) + 256 * (sinks[:, None, None] - top).exp()
+    return weights @ v / total, weights.to(FP8).double() @ v / total
+
+
+WIDE = pytest.mark.wide
+
+
+@pytest.mark.parametrize(
+    ("queries", "dim", "value_dim"),
+    [
+        pytest.param(150, 128, 128, marks=pytest.mark.sanitize),
+        pytest.param(3, 72, 40, marks=pytest.mark.sanitize),
+        pytest.param(150, 72, 200, marks=WIDE),
+        pytest.param(300, 64, 64, marks=WIDE),
+        pytest.param(300, 256, 256, marks=WIDE),
+    ],
+)
+def test_fp8_errs_no_more_than_rounded_weights(gpu, queries, dim, value_dim):
+    shapes = (1, 4, queries, dim), (1, 2, 2400, dim), (1, 2, 2400, value_dim)
+    q, k, v = (torch.randn(shape, device=gpu).to(FP8) for shape in shapes)
+    sinks = torch.randn(4, device=gpu)
+    out = flashmsa.attention(q, k, v, mask=masks.causal(), sinks=sinks)
+    exact, rounded = _plain_fp8(q, k, v, sinks)
+    assert (out - exact).norm() <= 2 * (rounded - exact).norm()
+
+
+@pytest.mark.parametrize("size", [2.0**-24, 2.0**40])
+def test_fp8_cache_under_queries_beyond_float16(gpu, size):
+    q, k, v = random_qkv(gpu, 2, 150, heads=4, kv_heads=2)
+    sequences = torch.arange(2, device=gpu)[:, None]
+    _check([q * size, k.to(FP8), v.to(FP8)], (None, 1 / size, 1.0), sequences)
+
+
+def test_nan_in_an_fp8_cache_shows_where_it_is_used(gpu):
+    q, k, v = random_qkv(gpu, 2, 150, heads=4, kv_heads=2)
+    k[0, 0, 7, 3] = v[1, 1, 7, 3] = torch.nan
+    out = flashmsa.attention(q, k.to(FP8), v.to(FP8), mask=masks.causal(), k_scale=1.0, v_scale=1.0)
+    expected = torch.zeros_like(out, dtype=torch.bool)
+    expected[0, :2] = expected[1, 2:, :, 3] = True
+    assert torch.equal(out.isnan(), expected)
 
 
 @pytest.mark.parametrize(

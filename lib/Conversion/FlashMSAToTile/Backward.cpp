@@ -158,10 +158,10 @@ void Backward::accumulate(Loops &loops, const Parts &parts, ArrayRef<Sum> sums,
 void Backward::join(const Parts &parts, ArrayRef<Sum> sums) {
   parts.join(
       Exprs(sums.size(), e.f32(0)),
-      [](ArrayRef<Expr> before, ArrayRef<Expr> part, Expr isThere) {
+      [](ArrayRef<Expr> before, ArrayRef<Expr> part) {
         Exprs totals;
         for (auto [total, term] : llvm::zip(before, part))
-          totals.push_back(total + select(isThere, term, 0));
+          totals.push_back(total + term);
         return totals;
       },
       [&](ArrayRef<Expr> totals, Parts::Store store) {

@@ -136,10 +136,8 @@ void Forward::emitKernel(Held held, Loops::Lengths lengths) {
   });
   parts.join(
       Mean::ofNothing(p.e).toList(),
-      [](ArrayRef<Expr> before, ArrayRef<Expr> part, Expr isThere) {
-        Mean next = Mean::from(part);
-        next.top = select(isThere, next.top, -INFINITY);
-        return OnlineSoftmax::join(Mean::from(before), next).toList();
+      [](ArrayRef<Expr> a, ArrayRef<Expr> b) {
+        return OnlineSoftmax::join(Mean::from(a), Mean::from(b)).toList();
       },
       [&](ArrayRef<Expr> all, Parts::Store store) {
         finish(Mean::from(all), store);

@@ -7,11 +7,16 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
+/// A join loads so many parts in a step, so that the loads overlap. It may read
+/// past the last slot.
+constexpr int64_t kPartsAtOnce = 8;
+
 Parts::Parts(const Loops &loops, ArrayRef<int64_t> columns)
     : loops(loops), e(loops.e), columns(columns) {
+  Expr slots = loops.ledger->getSlots();
+  Expr rows = select(slots > 0, slots + kPartsAtOnce, 0) * loops.shape.rows;
   for (int64_t count : columns)
-    buffers.push_back(e.allocate(loops.ledger->getSlots() * loops.shape.rows,
-                                 count, e.getF32Type()));
+    buffers.push_back(e.allocate(rows, count, e.getF32Type()));
 }
 
 void Parts::keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const {
@@ -28,34 +33,31 @@ void Parts::keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const {
   });
 }
 
-Exprs Parts::load(Expr slot, Expr row, Expr column) const {
-  Exprs elements;
-  for (auto [count, buffer] : llvm::zip(columns, buffers))
-    elements.push_back(loadElement(
-        buffer, {slot * loops.shape.rows + row, min(column, count - 1)}));
-  return elements;
-}
-
-void Parts::join(ArrayRef<Expr> initial, Fold fold,
+void Parts::join(ArrayRef<Expr> nothing, Fold fold,
                  function_ref<void(ArrayRef<Expr>, Store)> finish) const {
-  // Each slot lends its tile this many threads, which take this many parts in
-  // a step so that their loads overlap.
-  constexpr int64_t kThreads = 512, kPartsAtOnce = 8;
+  // Each slot lends its tile this many threads.
+  constexpr int64_t kThreads = 512;
   int64_t width = *llvm::max_element(columns);
 
   auto joinElement = [&](Corner corner, Expr firstSlot, Expr parts, Expr n) {
     Expr row = udiv(n, width), column = urem(n, width);
     auto step = [&](Expr first, ArrayRef<Expr> before) {
-      SmallVector<Exprs> loaded;
-      for (int64_t offset : llvm::seq(kPartsAtOnce))
-        loaded.push_back(
-            load(firstSlot + min(first + offset, parts - 1), row, column));
+      Expr top = (firstSlot + first) * loops.shape.rows + row;
+      Expr left = (parts - first).to(e.getI32Type());
+      SmallVector<Exprs> loaded(kPartsAtOnce);
+      for (int64_t part : llvm::seq(kPartsAtOnce))
+        for (auto [count, buffer, none] : llvm::zip(columns, buffers, nothing))
+          loaded[part].push_back(
+              select(part < left,
+                     loadElement(buffer, {top + part * loops.shape.rows,
+                                          min(column, count - 1)}),
+                     none));
       Exprs state(before);
-      for (auto [offset, elements] : llvm::enumerate(loaded))
-        state = fold(state, elements, first + offset < parts);
+      for (const Exprs &part : loaded)
+        state = fold(state, part);
       return state;
     };
-    finish(e.forLoop(0, parts, kPartsAtOnce, initial, step),
+    finish(e.forLoop(0, parts, kPartsAtOnce, nothing, step),
            [&](Expr value, Placement::Result result) {
              Exprs sizes = getSizes(e, result.buffer);
              e.when(column < (sizes.size() > kDim ? sizes[kDim] : e.index(1)),

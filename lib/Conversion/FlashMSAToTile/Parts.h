@@ -17,20 +17,17 @@ public:
   /// otherwise calls `finish`.
   void keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const;
 
-  /// From a state and one part's elements of the tiles, to the next state. The
-  /// flag is false for a part that is not there.
-  using Fold = function_ref<Exprs(ArrayRef<Expr>, ArrayRef<Expr>, Expr)>;
+  /// Joins two parts' elements of the tiles.
+  using Fold = function_ref<Exprs(ArrayRef<Expr>, ArrayRef<Expr>)>;
   using Store = function_ref<void(Expr value, Placement::Result)>;
 
   /// After the kernel: for each element of each tile that was split, folds its
-  /// parts in order, and has `finish` store what comes of the last state. A
+  /// parts in order, and has `finish` store the result. A
   /// column that a result lacks is not stored.
-  void join(ArrayRef<Expr> initial, Fold fold,
+  void join(ArrayRef<Expr> nothing, Fold fold,
             function_ref<void(ArrayRef<Expr>, Store)> finish) const;
 
 private:
-  Exprs load(Expr slot, Expr row, Expr column) const;
-
   const Loops &loops;
   tile::TileEmitter &e;
   SmallVector<int64_t> columns;

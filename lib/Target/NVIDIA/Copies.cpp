@@ -118,15 +118,17 @@ void hopper::emitPagedLoad(Emitter &e, const Kernel &kernel, PushOp op,
     return clamp(entry, 0, last.to(entry.getType())).to(i32);
   };
 
-  // Each copy looks up the next one's pages, guessing that it will be as far on
-  // as this one was. `exchange` gives what the last copy passed to it.
+  // Each copy looks up the next one's pages. It guesses that those follow its
+  // own, unless it has twice come the same way. `exchange` gives what the last
+  // copy passed to it.
   auto exchange = [&](Expr value) {
     Value variable = kernel.allocateVariable(e, value.getType());
     Expr before = e.make<LLVM::LoadOp>(value.getType(), variable);
     LLVM::StoreOp::create(e, value, variable);
     return before;
   };
-  Expr guess = first * 2 - exchange(first), sequence = at.front().to(i32) + 1;
+  Expr stride = first - exchange(first), sequence = at.front().to(i32) + 1;
+  Expr guess = first + select(eq(exchange(stride), stride), stride, height);
   Expr isRight = eq(exchange(guess), first) & eq(exchange(sequence), sequence);
   Type type = op.getPages().getType().getElementType().isInteger(32)
                   ? i32

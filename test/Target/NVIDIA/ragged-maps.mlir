@@ -13,8 +13,8 @@
 // CHECK:       %[[PAGED:.*]] = hopper.tensor_map %arg1 rows %c16 ragged :
 // CHECK:       nvvm.cp.async.bulk.tensor{{.*}} %[[WHOLE]], {{.*}} box[%{{[^,]*}}, %{{[^,]*}}]
 // CHECK:       nvvm.cp.async.bulk.tensor{{.*}} %[[RAGGED]], {{.*}} box[%{{[^,]*}}, %{{[^,]*}}, %{{[^,]*}}]
+// CHECK:       memref.load %arg2
 // CHECK:       scf.for
-// CHECK:         memref.load %arg2
 // CHECK:         nvvm.cp.async.bulk.tensor{{.*}} %[[PAGED]],
 func.func @ragged(%rows: !rows, %pool: !pool, %table: memref<?x?xi32>, %n: index, %end: index) {
   tile.kernel blocks(%n) schedule(#schedule) {

@@ -47,7 +47,7 @@ private:
     Expr sequence, slot;
   };
   Place decode(Expr ticket, Expr leadingSlots);
-  Exprs getPoint(Place place, Expr rank);
+  Exprs getPoint(Place place, Expr rank, Expr maybeSplit);
   Exprs getPart(Expr slot);
   Expr drawNext(Expr ticket, Expr all);
   Expr getTally(Ledger::Tally tally);
@@ -162,7 +162,7 @@ Dealer::Place Dealer::decode(Expr ticket, Expr leadingSlots) {
 }
 
 /// The arguments of the body, and whether to run it.
-Exprs Dealer::getPoint(Place place, Expr rank) {
+Exprs Dealer::getPoint(Place place, Expr rank, Expr maybeSplit) {
   Type index = e.getIndexType();
   Expr layer = udiv(place.sequence, heads).toUnsigned(index);
   Expr head = urem(place.sequence, heads).toUnsigned(index);
@@ -185,7 +185,7 @@ Exprs Dealer::getPoint(Place place, Expr rank) {
                  1)};
     };
     Exprs otherwise = {runs};
-    runs = e.ifElse(splits & runs, isWhole, [&] { return otherwise; })[0];
+    runs = e.ifElse(maybeSplit & runs, isWhole, [&] { return otherwise; })[0];
   }
   if (!grid.getLedger())
     return {batch, head, tile, runs};
@@ -251,7 +251,8 @@ void Dealer::emitLoop() {
   auto serve = [&](ArrayRef<Expr> x) -> Exprs {
     Expr ticket = x[0];
     auto whole = [&] {
-      return getPoint(decode(ticket - parts, leadingSlots), first.rank);
+      return getPoint(decode(ticket - parts, leadingSlots), first.rank,
+                      parts > 0);
     };
     auto part = [&] { return getPart(ticket.toUnsigned(e.getIndexType())); };
     Exprs point = ledger ? e.ifElse(ticket < parts, part, whole) : whole();
