@@ -66,10 +66,7 @@ class Judges:
 
 @dataclasses.dataclass(eq=False)
 class _Transposed:
-    """A mask and a score function, for attention from the rows of a cache to its judges.
-
-    They are methods because a trace does not follow the closures of this package's functions.
-    """
+    """A mask and a score function, for attention from the rows of a cache to its judges."""
 
     mask: MaskFunction | None
     score_mod: ScoreFunction | None
