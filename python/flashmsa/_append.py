@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from . import _ir
 from ._dispatch import is_intercepted, needs_gradient
@@ -201,3 +203,49 @@ def _source(
 _operator = torch.library.custom_op(
     "flashmsa::append", _append, mutates_args=("k_cache", "v_cache")
 )
+
+
+def _appended(k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, *rest: Any) -> list[Tensor]:
+    copies = _empty_caches(k, v, k_cache, v_cache)
+    _append(k, v, copies[0].copy_(k_cache), copies[1].copy_(v_cache), *rest)
+    return copies
+
+
+def _empty_caches(k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
+    return [torch.empty_like(cache) for cache in rest[:2]]
+
+
+_copying_operator = torch.library.custom_op(
+    "flashmsa::appended",
+    _appended,
+    mutates_args=(),
+    schema=torch.library.infer_schema(_append, mutates_args=()).replace("-> ()", "-> Tensor[]"),
+)
+_copying_operator.register_fake(_empty_caches)
+
+
+def _is_found_again(cache: Tensor) -> bool:
+    """Whether a compiled graph passes the right memory for a tensor that a custom operator changes.
+
+    Inductor counts offsets from the storage in some places and from the graph's input in others,
+    and takes 0 for one that the graph computes. Other back ends count from the storage, which is
+    wrong for a view once the graph is run on an input at another offset.
+    """
+    from torch._inductor.virtualized import NullHandler, V
+
+    if cache._base is not None and isinstance(V.fake_mode, NullHandler):
+        return False
+    base = cache if cache._base is None else cache._base
+    offsets = base.storage_offset(), cache.storage_offset()
+    return all(type(offset) is int for offset in offsets) and offsets[0] == 0
+
+
+@_operator.register_torch_dispatch(FunctionalTensorMode)
+def _functionalize(mode: Any, function: Any, types: Any, args: Any, kwargs: Any) -> None:
+    caches = args[2:4]
+    if all(map(_is_found_again, caches)):
+        mode.__torch_dispatch__(function, types, args, kwargs)
+        return
+    with mode:
+        for cache, copy in zip(caches, _copying_operator(*args, **kwargs), strict=True):
+            cache.copy_(copy)

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 
 import flashmsa
 from flashmsa import _append, compiler
@@ -167,6 +168,41 @@ def test_torch_compile_keeps_the_write_and_its_order(device):
     check(new, caches, starts, append=lambda *a, **o: seen.extend(step(*a, **o)), **options)
     assert torch.equal(seen[0], old)
     assert torch.equal(seen[1], caches[0])
+
+
+def _append_to_halves(k, v, both, starts):
+    flashmsa.append(k, v, both[0], both[1], starts)
+
+
+@pytest.mark.parametrize("views", ["inputs", "inside", "inside_with_dynamic_sizes"])
+def test_torch_compile_on_views_of_one_tensor(device, views):
+    torch._dynamo.reset()
+    k, v = (rows(device, 3, 5)[0] for _ in "kv")
+    layers, starts = torch.randn(2, 2, 3, HEADS, 12, DIM).to(k), integers(device, [7, 3, 0])
+    expected = layers.clone()
+    step = torch.compile(
+        flashmsa.append if views == "inputs" else _append_to_halves,
+        backend="inductor"
+        if device == "cuda"
+        else "aot_eager",  # For a CPU it runs a C++ compiler.
+        fullgraph=True,
+        dynamic="dynamic" in views,
+    )
+    for n in range(2):
+        _append_to_halves(k, v, expected[n], starts)
+        step(k, v, *(layers[n] if views == "inputs" else [layers[n]]), starts)
+    assert torch.equal(layers, expected)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_only_a_cache_that_inductor_would_miss_is_copied(offset):
+    (k, v), (k_cache, v_cache), starts, _ = problem("cpu", "dense", paged=False)
+    v_cache = torch.stack([v_cache, v_cache])[offset].detach()
+    graphs = []
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or graph)
+    torch._dynamo.reset()
+    torch.compile(flashmsa.append, backend=backend)(k, v, k_cache, v_cache, starts)
+    assert ("flashmsa.appended" in graphs[0].code) == bool(offset)
 
 
 def test_cuda_graph_follows_the_starts(cuda):
