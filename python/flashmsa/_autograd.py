@@ -43,12 +43,16 @@ def _save(
 
 
 def _gradients(
-    ctx: Any, needed: Iterable[int], dout: Tensor | None, dlse: Tensor | None
+    ctx: Any, of_scores: bool, needed: Iterable[int], dout: Tensor | None, dlse: Tensor | None
 ) -> list[Tensor | None]:
-    """One for each argument of the variant. `needed` lists those after v that ask for one."""
+    """One for each argument of the variant.
+
+    `of_scores` is whether q or k asks for one, and `needed` lists those after v that do.
+    """
     out, lse, *tensors = ctx.saved_tensors
     arguments = tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors))
-    variant, wrt = ctx.variant, ctx.variant.wrt(needed)
+    variant = ctx.variant if of_scores else ctx.variant.for_constant_scores
+    wrt = variant.wrt(needed)
     if dout is None:
         dout = out.new_zeros(out.shape[3]).expand_as(out)
 
@@ -77,7 +81,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
         needed = compress(count(3), ctx.needs_input_grad[5:])
-        return None, None, *_gradients(ctx, needed, dout, dlse)
+        return None, None, *_gradients(ctx, any(ctx.needs_input_grad[2:4]), needed, dout, dlse)
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -87,8 +91,8 @@ def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 
 
 def _operator_gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
-    _, _, _, tables, *rest = ctx.needs_input_grad
-    gradients = _gradients(ctx, compress(ctx.tables, tables), dout, dlse)
+    q, k, _, tables, *rest = ctx.needs_input_grad
+    gradients = _gradients(ctx, q or k, compress(ctx.tables, tables), dout, dlse)
     # PyTorch takes an empty list of numbers for one of tensors, and wants an empty list back.
     nothing: list[Any] = [[] if item == [] else None for item in rest]
     return *gradients[:3], [gradients[n] for n in ctx.tables], *nothing

@@ -41,9 +41,9 @@ def attention_in_graph(
     check_operands(q, k, v)
     given = parameters(q, k, keywords)
     if mask is not None and not isinstance(mask, Tensor):
-        mask = _apply(mask, q, _POSITIONS)
+        mask = _apply(mask, q, k, _POSITIONS)
     if score_mod is not None:
-        score_mod = _apply(score_mod, q, (torch.float32, *_POSITIONS))
+        score_mod = _apply(score_mod, q, k, (torch.float32, *_POSITIONS))
     out, lse = _attend(q, k, v, given, mask, score_mod, deterministic)
     return (out, lse) if return_lse else out
 
@@ -53,8 +53,10 @@ skip_code(attention_in_graph.__code__)
 _outside_graph: Callable[..., Result] = torch.compiler.disable(attention)  # type: ignore[no-untyped-call]
 
 
-def _apply(function: Callable[..., Any], q: Tensor, dtypes: tuple[torch.dtype, ...]) -> _Applied:
-    arguments = deferred.arguments(q, dtypes)
+def _apply(
+    function: Callable[..., Any], q: Tensor, k: Tensor, dtypes: tuple[torch.dtype, ...]
+) -> _Applied:
+    arguments = deferred.arguments(q, k, dtypes)
 
     def call() -> Any:
         with deferred.IndexWithoutValues(arguments[0]):

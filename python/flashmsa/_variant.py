@@ -17,6 +17,13 @@ from ._parameters import SCALES
 # The first argument of the score region.
 SCORE = "%s"
 
+STOPPED_GRADIENT = (
+    "score_mod cannot be differentiated, because it detaches a value that differs from pair to "
+    "pair (by detach, .data, torch.tensor or torch.no_grad), or gives it a gradient of its own (by "
+    "a torch.autograd.Function or a hook); do that to captured tensors before indexing them, or "
+    "use plain operators"
+)
+
 _MAX_SOURCES = 4096
 _MAX_SHORT_QUERIES = 64
 
@@ -30,7 +37,7 @@ class Variant:
     prologue: tuple[str, ...]
     clauses: tuple[str, ...]
     regions: tuple[str, ...]
-    # The names of the values on which the score depends, and of those that also meet a `detach`.
+    # The names of the values on which the score depends, and of those whose gradient it stops.
     score_inputs: tuple[str, ...]
     detached: tuple[str, ...]
     # The keywords of the arguments that follow v.
@@ -45,6 +52,13 @@ class Variant:
     @functools.cached_property
     def sinks(self) -> Value | None:
         return dict(zip(self.parameters, self.arguments[3:], strict=False)).get("sinks")
+
+    @functools.cached_property
+    def for_constant_scores(self) -> Variant:
+        """The same, for a backward pass whose dq and dk nobody asks for."""
+        if SCORE not in self.detached:
+            return self
+        return dataclasses.replace(self, detached=tuple(x for x in self.detached if x != SCORE))
 
     def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
         """Of the arguments that ask for a gradient, the sinks and those that reach the score."""
@@ -133,10 +147,7 @@ def _check_differentiable(variant: Variant, tables: list[Value]) -> None:
             "call it under torch.no_grad()"
         )
     if {SCORE, *(table.name for table in tables)}.intersection(variant.detached):
-        raise NotImplementedError(
-            "score_mod cannot be differentiated, because it detaches a value that differs from "
-            "pair to pair; detach captured tensors before indexing them"
-        )
+        raise NotImplementedError(STOPPED_GRADIENT)
 
 
 def _gradient(value: Value) -> Value:

@@ -143,6 +143,16 @@ def test_every_score_function(device):
     check_twice(q, k, v, {"score_mod": score_mod}, {"score_mod": exact})
 
 
+def test_gradient_of_the_approximate_tanh(device):
+    q, k, v = (x.requires_grad_() for x in random_qkv(device, LENGTH))
+    gradients = []
+    for approx in [False, True]:
+        score_mod = gym.mods.generate_tanh_softcap(3, approx)
+        out = flashmsa.attention(q, k, v, score_mod=score_mod, deterministic=True)
+        gradients.append(torch.autograd.grad(out.square().sum(), q))
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("name", MASKS)
 def test_the_kernel_for_one_mask(cuda, name):
     mask = MASKS[name](*arguments(cuda)[0][name])

@@ -190,8 +190,10 @@ def _region(keyword: str, function: Callable[..., Any]) -> Sequence[str]:
     ]
     returned = function(*(Traced.of(of_scalar(value)) for value in scores + positions))
     result = _mask_result(returned) if is_mask else _result("score_mod", returned, torch.float32)
-    if not is_mask:
-        trace.score_inputs = trace.block.inputs_of(result.name)
+    if is_mask:
+        trace.score_inputs.clear()
+    else:
+        trace.score_inputs |= trace.block.inputs_of(result.name)
     body = [*trace.block.lines(), f"flashmsa.yield {result.name} : {result.type}"]
     arguments = ", ".join([*(score.name for score in scores), *_POSITIONS])
     return [f"{keyword}({arguments}) {{", *(f"  {line}" for line in body), "}"]

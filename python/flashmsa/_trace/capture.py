@@ -137,6 +137,8 @@ class Capturer:
         if plain := equivalent(function):
             replay.require("{} == {}", variable, function)
             return dispatch(plain, args, kwargs)
+        if function is torch.set_grad_enabled or function is torch._C._set_grad_enabled:
+            replay.give_up("it changes whether autograd records")
         # A list may be one that the callee fills, which a replay would do to a copy.
         can_replay = is_replayable(arguments) and not any(type(arg) is list for arg in arguments)
         is_constant = is_transparent and not any(map(_holds_stand_in, arguments))

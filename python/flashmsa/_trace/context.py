@@ -33,7 +33,10 @@ class Trace:
         # Above 0 while the query positions in use already count from the first key.
         self.aligned = 0
         self.arguments: dict[Variable, Value] = {}
-        # The values from outside a region on which the score, and any `detach`, depend.
+        # Autograd's modes around the call, which a score function may change within itself.
+        self.needs_history = torch.is_grad_enabled()
+        self.has_forward_mode = torch._C._is_fwd_grad_enabled()
+        # The values from outside a region on which the score, and any stopped gradient, depend.
         self.score_inputs: set[str] = set()
         self.detached: set[str] = set()
 

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import TraceError
 from .named import PRIMITIVES
+from .stopped import Modes, note_history
 from .tensor import dispatch, placeholder
 
 _Step = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]
@@ -40,7 +41,7 @@ class Deferred(Tensor):
 class _Tape:
     def __init__(self, arity: int) -> None:
         self._arity = arity
-        self._steps: list[_Step] = []
+        self._steps: list[tuple[Modes, _Step]] = []
 
     def value(self, slot: int) -> Deferred:
         value = placeholder(Deferred)
@@ -48,17 +49,22 @@ class _Tape:
         return value
 
     def append(self, *step: Any) -> Deferred:
-        self._steps.append(step)
+        self._steps.append((Modes.now(), step))
         return self.value(self._arity + len(self._steps) - 1)
 
     def run(self, arguments: Sequence[Tensor], result: Any) -> Any:
         values = list(arguments)
 
-        def resolve(tree: Any) -> Any:
-            return tree_map_only(Deferred, lambda value: values[value.slot], tree)
+        def look_up(value: Deferred) -> Tensor:
+            note_history(value)
+            return values[value.slot]
 
-        for function, args, kwargs in self._steps:
-            values.append(function(*resolve(args), **resolve(kwargs)))
+        def resolve(tree: Any) -> Any:
+            return tree_map_only(Deferred, look_up, tree)
+
+        for modes, (function, args, kwargs) in self._steps:
+            with modes.restored():
+                values.append(function(*resolve(args), **resolve(kwargs)))
         return resolve(result)
 
 
@@ -81,10 +87,12 @@ def is_inferring_shapes() -> bool:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def arguments(q: Tensor, dtypes: Sequence[torch.dtype]) -> tuple[Tensor, ...]:
+def arguments(q: Tensor, k: Tensor, dtypes: Sequence[torch.dtype]) -> tuple[Tensor, ...]:
     """Starts a tape."""
     if is_inferring_shapes():
-        return tuple(q.new_empty((), dtype=dtype) for dtype in dtypes)
+        # Dynamo keeps the `backward` of an autograd function only if an input needs a gradient.
+        score = q.float().sum() + k.float().sum()
+        return tuple(q.new_empty((), dtype=dtype).copy_(score) for dtype in dtypes)
     return tuple(map(_Tape(len(dtypes)).value, range(len(dtypes))))
 
 

@@ -1,5 +1,6 @@
 """PyTorch's operators that make, index, convert and reduce tensors."""
 
+import collections
 import functools
 import itertools
 import math
@@ -8,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from ..errors import TraceError
 from . import scalar
@@ -24,10 +26,10 @@ from .array import (
     generate,
     promote,
 )
-from .context import current
 from .number import compute, pinned
 from .pointwise import Rule, arithmetic
 from .scalar import Scalar
+from .stopped import detach
 
 # Reductions are unrolled.
 MAX_REDUCTION = 1024
@@ -222,10 +224,14 @@ def _tensor(data: Any, dtype: Any = None, device: Any = None) -> Array:
     return convert(data, dtype or dtype_of(data))
 
 
+def _copy(data: Any, dtype: Any = None, device: Any = None) -> Array:
+    return detach(_tensor(data, dtype))
+
+
 def _full(
     size: Sequence[Size], fill_value: Operand, dtype: Any = None, device: Any = None
 ) -> Array:
-    value = _tensor(fill_value, dtype)
+    value = _copy(fill_value, dtype)
     return generate(value.dtype, size, lambda index: value.at(()))
 
 
@@ -274,16 +280,16 @@ def _to(input: Array, *args: Any, **kwargs: Any) -> Array:
     return input
 
 
-def _detach(input: Array) -> Array:
-    """The dialect cannot stop a gradient, so this notes which ones would be wrong."""
+def _view_as(input: Array, other: Array) -> Array:
+    """PyTorch applies it to an input that an autograd function returns."""
+    if input.rank != other.rank or input.shape != other.shape:
+        raise TraceError("`view_as` cannot change the shape of a traced tensor")
+    return input
 
-    def at(index: Index) -> Scalar:
-        value, trace = input.at(index), current()
-        if value.is_float:
-            trace.detached |= trace.block.inputs_of(value.name)
-        return value
 
-    return generate(input.dtype, input.shape, at)
+def _register_hook(input: Array, hook: object) -> RemovableHandle:
+    detach(input).at(tuple(scalar.constant(0, torch.int64) for _ in input.shape))
+    return RemovableHandle(collections.OrderedDict())
 
 
 _CASTS = {
@@ -308,9 +314,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "min": _min_or_max(scalar.minimum),
     "max": _min_or_max(scalar.maximum),
     "dot inner matmul __matmul__": _dot,
-    "tensor as_tensor": _tensor,
+    "as_tensor": _tensor,
+    "tensor": _copy,
     "scalar_tensor": lambda s, dtype=None, device=None: _tensor(s, dtype or torch.float32),
-    "new_tensor": lambda input, data, dtype=None, device=None: _tensor(data, dtype or input.dtype),
+    "new_tensor": lambda input, data, dtype=None, device=None: _copy(data, dtype or input.dtype),
     "full": _full,
     "new_full": _new_full,
     "full_like": lambda input, fill_value, **rest: _new_full(
@@ -322,7 +329,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "to type_as": _to,
     **{name: functools.partial(convert, dtype=dtype) for name, dtype in _CASTS.items()},
     "clone contiguous positive __pos__": lambda input: input,
-    "detach": _detach,
+    "detach data": detach,
+    "view_as": _view_as,
+    "register_hook": _register_hook,
     "dtype": lambda input: input.dtype,
     "shape": lambda input: input.shape,
     "size": lambda input, dim=None: input.shape if dim is None else input.shape[dim],

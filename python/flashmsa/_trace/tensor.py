@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ..errors import TraceError
-from . import pointwise, structural
+from . import pointwise, stopped, structural
 from .array import Array, convert, table
 from .context import Trace, current
 from .foreign import equivalent
@@ -78,6 +79,7 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, Traced):
         if value.owner is not trace:
             raise TraceError("a tensor was kept from an earlier trace; do not store traced tensors")
+        stopped.note_history(value)
         return value.array
     if isinstance(value, torch.Tensor):
         # It may have been made inside the function, where no device is at hand.
@@ -140,8 +142,10 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     trace = current()
     operator = operators().get(function) or operators().get(equivalent(function))
     replayable = trace.capture is not None and is_replayable([*args, *kwargs.values()])
-    if replayable and operator is structural.OPERATORS["detach"]:
+    if replayable and operator is stopped.detach:
         operator = None  # The replay makes a table of its own, which needs no gradient.
+    if trace.capture and function is torch.Tensor.register_hook and is_replayable(args[0]):
+        trace.replay.give_up("it registers a hook on a captured tensor")
     if operator is None:
         name = _name(function)
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
@@ -155,11 +159,17 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         )
 
     operands, options = unwrap(tuple(args)), {key: unwrap(value) for key, value in kwargs.items()}
+    # attn-gym wraps its operator in an autograd function that has the true derivative.
+    is_exempt = equivalent(function) is not None
+    if stopped.in_autograd_function() and not is_exempt:
+        operands, options = tree_map_only(Array, stopped.detach, (operands, options))
     try:
         result = operator(*operands, **options)
     except (TypeError, KeyError) as error:
         message = f"`{_name(function)}` is not supported with these arguments: {error}"
         raise TraceError(message) from error
+    if stopped.in_no_grad() and isinstance(result, Array) and not is_exempt:
+        result = stopped.detach(result)
 
     if isinstance(operator, _InPlace):
         if not isinstance(args[0], Traced) or args[0].captured:
