@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from flashmsa import masks, nn
+from flashmsa import TraceError, masks, nn
 from oracle import assert_accurate, causal, plain_attention, positions, random_qkv
 
 FLOAT8 = torch.float8_e4m3fn
@@ -313,3 +313,24 @@ def test_a_compiled_model_can_hold_a_cache(device):
 def test_bad_settings(kind, options, error, message):
     with pytest.raises(error, match=message):
         kind(2, KV_HEADS, DIM, **options)
+
+
+def test_a_call_that_raises_returns_the_pages_that_it_took(device):
+    cache = nn.PagedCache(2, 1, 8, pages=6, page_size=4, device=device)
+    cache.reserve(0, 3)
+    table, x = cache.page_table.clone(), torch.zeros(2, 1, 9, 8, device=device).bfloat16()
+    with pytest.raises(TraceError):
+        cache.attend(x, x, x, mask=lambda b, h, i, j: i + j)
+    assert cache.free_pages == 5
+    assert torch.equal(cache.page_table, table)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [(nn.PagedCache, {"pages": 2}), (nn.WindowCache, {"left": 4})]
+)
+def test_a_cache_outlives_inference_mode(device, kind, options):
+    with torch.inference_mode():
+        cache = kind(2, 1, 8, device=device, **options)
+    x = torch.ones(2, 1, 3, 8, device=device).bfloat16()
+    assert torch.equal(cache.attend(x, x, x), x)
+    assert cache.lengths.tolist() == [3, 3]

@@ -33,6 +33,7 @@ class PagedCache:
         page_table: [sequences, pages_per_sequence] of int32, with −1 where there is no page.
     """
 
+    @torch.inference_mode(False)  # so that calls outside that mode can update it too
     def __init__(
         self,
         sequences: int,
@@ -115,9 +116,10 @@ class PagedCache:
         self._storage.check_step(q, k, v, batch if cu_seqlens is None else 1, mask)
 
         if self._storage.is_capturing():
-            self._captured, added, width = True, {}, None
+            self._captured, added, held, width = True, {}, {}, None
         else:
             added = self._count_tokens(sequences, cu_seqlens, q.shape[2])
+            held = {s: len(self._pages[s]) for s in added}
             self._reserve(added)
             width = max([1, *(len(self._pages[s]) for s in added)])
 
@@ -125,19 +127,24 @@ class PagedCache:
         packing = None if cu_seqlens is None else self._on_device(cu_seqlens)
         starts, table = self.lengths[rows], self.page_table[rows, :width]
         ends = starts + (q.shape[2] if packing is None else packing.diff())
-        self._storage.append(k, v, starts, cu_seqlens=packing, page_table=table)
-        result = self._storage.attend(
-            q,
-            mask=mask,
-            score_mod=score_mod,
-            scale=scale,
-            sinks=sinks,
-            return_lse=return_lse,
-            q_offset=starts,
-            cu_seqlens_q=packing,
-            page_table=table,
-            kv_lengths=ends.minimum(self._room[rows]) if self._captured else ends,
-        )
+        try:
+            self._storage.append(k, v, starts, cu_seqlens=packing, page_table=table)
+            result = self._storage.attend(
+                q,
+                mask=mask,
+                score_mod=score_mod,
+                scale=scale,
+                sinks=sinks,
+                return_lse=return_lse,
+                q_offset=starts,
+                cu_seqlens_q=packing,
+                page_table=table,
+                kv_lengths=ends.minimum(self._room[rows]) if self._captured else ends,
+            )
+        except BaseException:
+            for s in reversed(held):
+                self._release(s, held[s])
+            raise
         self.lengths[rows] = ends
         for s, count in added.items():
             self._known_lengths[s] += count
@@ -150,13 +157,8 @@ class PagedCache:
     def free(self, sequence: int) -> None:
         """Empties the sequence. The pages that no other one shares return to the pool."""
         s = self._number(sequence)
-        for page in reversed(self._pages[s]):
-            self._users[page] -= 1
-            if self._users[page] == 0:
-                self._free.append(page)
-        self._pages[s] = []
-        self.page_table[s] = -1
-        self._room[s] = self.lengths[s] = self._known_lengths[s] = 0
+        self._release(s, 0)
+        self.lengths[s] = self._known_lengths[s] = 0
 
     def fork(self, source: int, target: int, length: int | None = None) -> None:
         """Starts the empty sequence `target` with the tokens of `source`, or its first `length`.
@@ -223,6 +225,15 @@ class PagedCache:
         self._pages[s] += pages
         self.page_table[s, before:after] = self._on_device(pages)
         self._room[s] = after * self.page_size
+
+    def _release(self, s: int, kept: int) -> None:
+        for page in reversed(self._pages[s][kept:]):
+            self._users[page] -= 1
+            if self._users[page] == 0:
+                self._free.append(page)
+        del self._pages[s][kept:]
+        self.page_table[s, kept:] = -1
+        self._room[s] = kept * self.page_size
 
     def _read_lengths(self, used: list[int]) -> list[int]:
         if self._captured:

@@ -28,6 +28,7 @@ class WindowCache:
         lengths: The tokens that each sequence has seen: [batch] of int64, on the device.
     """
 
+    @torch.inference_mode(False)  # so that calls outside that mode can update it too
     def __init__(
         self,
         batch: int,
