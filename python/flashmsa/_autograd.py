@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _operators
-from ._dispatch import is_intercepted, needs_gradient
+from ._dispatch import is_intercepted, is_transformed, needs_gradient
 from ._operators import Arguments, Packed, pack, unpack
 from ._variant import Variant
 
@@ -21,6 +21,11 @@ def attend(
     results: tuple[Tensor, Tensor]
     if is_intercepted():
         results = _operators.forward_operator(*pack(variant, arguments), deterministic)
+    elif is_transformed(arguments):
+        raise NotImplementedError(
+            "flashmsa.attention does not work under the transforms of torch.func; use "
+            "torch.autograd for gradients, and the batch axis in place of vmap"
+        )
     elif recorded:
         results = _Attention.apply(variant, deterministic, *arguments)  # type: ignore[no-untyped-call]
     elif return_lse:

@@ -23,3 +23,11 @@ def needs_gradient(arguments: Sequence[Any]) -> bool:
 def is_intercepted() -> bool:
     """Whether something watches operators: fake tensors, a tracer, selective checkpointing."""
     return torch._C._len_torch_dispatch_stack() > 0
+
+
+def is_transformed(arguments: Sequence[Any]) -> bool:
+    """Whether a transform of `torch.func` has wrapped one of the arguments."""
+    return torch._C._are_functorch_transforms_active() and any(
+        isinstance(x, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x)
+        for x in arguments
+    )

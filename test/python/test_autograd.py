@@ -158,6 +158,13 @@ def test_second_derivative_raises(device):
         (loss + dq.square().sum()).backward()
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap])
+def test_transforms_are_refused(transform):
+    q, k, v = random_qkv("cpu", 40)
+    with pytest.raises(NotImplementedError, match=r"transforms of torch\.func"):
+        transform(lambda x: flashmsa.attention(q * x.sum(), k, v).sum())(torch.ones(2))
+
+
 @pytest.mark.parametrize("detached", ["score", "table"])
 def test_detached_pair_is_refused(detached):
     bias = torch.randn(40, 40, requires_grad=True)
