@@ -50,13 +50,14 @@ static Pieces getRange(Thread &thread) {
 
 /// The start of a row of a tensor, or null if that is out of bounds.
 static char *findRow(const TensorMap &map, ArrayRef<int64_t> coordinates) {
-  char *row = map.data;
+  // Addresses wrap.
+  uint64_t offset = 0;
   for (int64_t axis : llvm::seq<int64_t>(1, map.rank)) {
     if (coordinates[axis] < 0 || coordinates[axis] >= map.sizes[axis])
       return nullptr;
-    row += coordinates[axis] * map.strides[axis];
+    offset += static_cast<uint64_t>(coordinates[axis]) * map.strides[axis];
   }
-  return row;
+  return map.data + static_cast<int64_t>(offset);
 }
 
 static const TensorMap &getTensorMap(Thread &thread) {
@@ -77,6 +78,9 @@ static Pieces getBox(Thread &thread) {
   if (std::ssize(at) != map.rank)
     thread.fault("gives {} coordinates for a tensor of rank {}", at.size(),
                  map.rank);
+  // The hardware may touch the map's own address for a box that is out of
+  // bounds.
+  thread.checkGlobal(map.data, 1, /*writes=*/false);
   uint32_t shared = thread.frame.get(0);
   int64_t first = at[0] * map.elementBytes;
   if (shared % kRowBytes != 0 || first % kChunkBytes != 0)

@@ -21,6 +21,11 @@ struct BufferView {
     strides = e.wrap(metadata.getStrides());
   }
 
+  /// The stride of an axis, or 0 if there is no step to take along it.
+  Expr getStep(size_t axis) const {
+    return select(sizes[axis] > 1, strides[axis], 0);
+  }
+
   int64_t elementBytes;
   Expr address;
   Exprs sizes, strides;

@@ -1,5 +1,6 @@
 //===- Copies.cpp - Tiles between global memory, shared and registers -----===//
 
+#include "BufferView.h"
 #include "Lowering.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -27,6 +28,10 @@ void hopper::emitTensorMaps(Kernel &kernel) {
       map = TensorMapOp::create(host,
                                 LLVM::LLVMPointerType::get(host.getContext()),
                                 op.getBuffer(), box, isRagged);
+      BufferView view(host, op.getBuffer());
+      for (size_t axis : llvm::seq(isRagged ? op.getIndices().size() : 0))
+        kernel.chunkStrides[map].push_back(
+            udiv(view.getStep(axis), kChunkBytes / view.elementBytes));
     }
     kernel.tensorMaps[op] = map;
   };
@@ -40,17 +45,27 @@ void hopper::emitTensorMaps(Kernel &kernel) {
   });
 }
 
-/// TMA's coordinates of an element, innermost first. `end` is for a ragged map.
-static SmallVector<Value> getCoordinates(Emitter &e, TensorMapOp map, Exprs at,
-                                         Value end, int64_t column) {
+/// TMA's coordinates, but for the column, of the box from the row `at` on.
+/// Innermost first. `end` is for a ragged map.
+static Exprs locateBox(Emitter &e, const Kernel &kernel, TensorMapOp map,
+                       Exprs at, Value end) {
   if (end) {
-    at.back() =
-        at.back() + (e.dim(map.getBuffer(), std::ssize(at) - 1) - e(end));
-    at.insert(at.begin(), e(end));
+    Expr height = e(map.getRows());
+    Expr skipped = height - clamp(e(end) - at.back(), 0, height);
+    at.back() = at.back() - skipped;
+    Expr chunks = e.index(0);
+    for (auto [index, stride] : llvm::zip(at, kernel.chunkStrides.at(map)))
+      chunks = chunks + index * e(stride);
+    constexpr int64_t kLast = (int64_t{1} << kRaggedAxisBits) - 1;
+    at = {ushr(chunks, kRaggedAxisBits) & kLast, chunks & kLast, skipped};
   }
-  SmallVector<Value> coordinates = {e.i32(column)};
-  for (Expr index : llvm::reverse(at))
-    coordinates.push_back(index.to(e.getI32Type()));
+  return llvm::map_to_vector<4>(
+      llvm::reverse(at), [&](Expr index) { return index.to(e.getI32Type()); });
+}
+
+static SmallVector<Value> withColumn(ArrayRef<Expr> box, int64_t column) {
+  SmallVector<Value> coordinates = {box.front().getEmitter().i32(column)};
+  llvm::append_range(coordinates, box);
   return coordinates;
 }
 
@@ -76,16 +91,15 @@ static Value getCachePolicy(Emitter &e, PushOp op) {
 
 /// Copies the rows of one box, in all the slabs of the tile of `op`.
 static void loadBox(Emitter &e, const Kernel &kernel, PushOp op,
-                    const Exprs &at, Value end, Expr address, Value barrier,
+                    ArrayRef<Expr> box, Expr address, Value barrier,
                     Value policy) {
   TensorMapOp map = kernel.tensorMaps.lookup(op);
   Shape shape = getStoredShape(op.getRing().getType().getTile());
   for (int64_t slab : llvm::seq(getSlabs(shape.columns)))
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
         e, toPointer(address + slab * getSlabBytes(shape)), map,
-        getCoordinates(e, map, at, end,
-                       slab * kSlabRowBytes /
-                           getElementBytes(op.getBuffer().getType())),
+        withColumn(box, slab * kSlabRowBytes /
+                            getElementBytes(op.getBuffer().getType())),
         barrier,
         /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), policy,
         NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true,
@@ -150,14 +164,18 @@ void hopper::emitPagedLoad(Emitter &e, const Kernel &kernel, PushOp op,
         [&] { return Exprs{pages}; });
     Expr row = first + offset + lane * box, within = row & (size - 1);
     Expr used = clamp(e(op.getEnd()).to(i32) - (row - within), 0, size);
+    Exprs there = at;
+    there.front() = pages.toUnsigned(index);
+    there.back() = within.toUnsigned(index);
+    Exprs own = locateBox(e, kernel, kernel.tensorMaps.lookup(op), there,
+                          used.toUnsigned(index));
     e.forLoop(offset, end, box, e.i32(0), [&](Expr n, ArrayRef<Expr> owner) {
-      Exprs there = at;
-      there.front() = readLane(pages, owner[0]).toUnsigned(index);
-      there.back() = ((first + n) & (size - 1)).toUnsigned(index);
-      Expr rows = readLane(used, owner[0]).toUnsigned(index);
+      Exprs its;
+      for (Expr coordinate : own)
+        its.push_back(readLane(coordinate, owner[0]));
       inOneLane(e, [&] {
-        loadBox(e, kernel, op, there, rows, address + n * kSlabRowBytes,
-                barrier, policy);
+        loadBox(e, kernel, op, its, address + n * kSlabRowBytes, barrier,
+                policy);
       });
       return Exprs{owner[0] + 1};
     });
@@ -170,8 +188,10 @@ void hopper::emitTileLoad(Emitter &e, const Kernel &kernel, PushOp op,
                           Expr address, Value barrier) {
   Shape shape = getStoredShape(op.getRing().getType().getTile());
   if (shape.rows > 1)
-    return loadBox(e, kernel, op, e.wrap(op.getIndices()), op.getEnd(), address,
-                   barrier, getCachePolicy(e, op));
+    return loadBox(e, kernel, op,
+                   locateBox(e, kernel, kernel.tensorMaps.lookup(op),
+                             e.wrap(op.getIndices()), op.getEnd()),
+                   address, barrier, getCachePolicy(e, op));
   Value source = LLVM::IntToPtrOp::create(
       e, LLVM::LLVMPointerType::get(e.getContext(), kGlobalSpace),
       getRowAddress(e, op.getBuffer(), op.getIndices()));
@@ -284,6 +304,7 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
   TensorMapOp map = kernel.tensorMaps.lookup(op);
   Exprs at = e.wrap(op.getIndices());
   at.back() = at.back() + firstRow.toUnsigned(e.getIndexType());
+  Exprs box = locateBox(e, kernel, map, at, op.getEnd());
 
   for (int64_t first = 0; first < columns; first += staging.columns) {
     int64_t count = std::min(staging.columns, columns - first);
@@ -301,8 +322,7 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
             e, map,
             toPointer(tile + firstRow * kSlabRowBytes +
                       slab * getSlabBytes(staging)),
-            getCoordinates(e, map, at, op.getEnd(),
-                           first + slab * kSlabColumns),
+            withColumn(box, first + slab * kSlabColumns),
             /*l2CacheHint=*/Value(), NVVM::TMAStoreMode::TILE,
             /*predicate=*/Value());
       NVVM::CpAsyncBulkCommitGroupOp::create(e);

@@ -55,6 +55,10 @@ inline tile::Shape getStoredShape(Type tile) {
   return inPairs(tile::getShape(tile), getElementBytes(tile));
 }
 
+/// Each outer axis of a ragged tensor map has 2 to the power of this many
+/// steps.
+constexpr int64_t kRaggedAxisBits = 30;
+
 /// The registers for each thread of the warpgroups that do not compute, given
 /// those of the consumers. A block starts with an equal share of 64K, in steps
 /// of 8.

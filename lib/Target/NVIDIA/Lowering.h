@@ -30,6 +30,8 @@ struct Kernel {
   DenseMap<Operation *, std::pair<int64_t, int64_t>> offsets;
   /// For each push and store that has one. Some are shared.
   llvm::MapVector<Operation *, TensorMapOp> tensorMaps;
+  /// For a ragged map, the buffer's strides in chunks, from the host.
+  DenseMap<Operation *, SmallVector<Value>> chunkStrides;
 
   int64_t getFirstHelper() const { return allWarps - helpers; }
   /// A pointer to an integer of each thread's own, which starts as 0.

@@ -1,6 +1,7 @@
 //===- OutlineKernels.cpp - Kernels and their tensor maps -----------------===//
 
 #include "BufferView.h"
+#include "Hardware.h"
 
 #include "flashmsa/Support/RuntimeCall.h"
 #include "flashmsa/Target/NVIDIA/Hopper.h"
@@ -78,12 +79,14 @@ static void encode(TensorMapOp op) {
 
   BufferView view(e, op.getBuffer());
   if (op.getRagged()) {
-    size_t axis = view.sizes.size() - 2;
-    Expr rows = view.sizes[axis];
-    Expr stride = select(rows > 1, view.strides[axis], 0);
-    view.address = view.address - rows * stride * view.elementBytes;
-    view.sizes.insert(view.sizes.begin(), rows + 1);
-    view.strides.insert(view.strides.begin(), stride);
+    Expr steps = e.index(int64_t{1} << kRaggedAxisBits), least = steps;
+    for (Expr size : view.sizes)
+      least = min(least, size);
+    Expr chunk = e.index(kChunkBytes / view.elementBytes);
+    view.strides = {chunk * steps, chunk, view.getStep(view.sizes.size() - 2),
+                    view.strides.back()};
+    view.sizes = {select(least > 0, steps, 0), steps, e(op.getRows()),
+                  view.sizes.back()};
   }
   Value map = LLVM::AllocaOp::create(e, pointer, getMapType(e), e.i64(1),
                                      kMapAlignment);

@@ -6,13 +6,13 @@
 !rows = memref<200x64xf16>
 !pool = memref<?x16x64xf16>
 
-// With an end, a copy has a further coordinate. A box is no taller than a page.
+// With an end, a copy has two coordinates for its offset. A box is no taller than a page.
 // CHECK-LABEL: func @ragged
 // CHECK:       %[[WHOLE:.*]] = hopper.tensor_map %arg0 rows %c128 :
 // CHECK:       %[[RAGGED:.*]] = hopper.tensor_map %arg0 rows %c128 ragged :
 // CHECK:       %[[PAGED:.*]] = hopper.tensor_map %arg1 rows %c16 ragged :
 // CHECK:       nvvm.cp.async.bulk.tensor{{.*}} %[[WHOLE]], {{.*}} box[%{{[^,]*}}, %{{[^,]*}}]
-// CHECK:       nvvm.cp.async.bulk.tensor{{.*}} %[[RAGGED]], {{.*}} box[%{{[^,]*}}, %{{[^,]*}}, %{{[^,]*}}]
+// CHECK:       nvvm.cp.async.bulk.tensor{{.*}} %[[RAGGED]], {{.*}} box[%{{[^,]*}}, %{{[^,]*}}, %{{[^,]*}}, %{{[^,]*}}]
 // CHECK:       memref.load %arg2
 // CHECK:       scf.for
 // CHECK:         nvvm.cp.async.bulk.tensor{{.*}} %[[PAGED]],

@@ -67,11 +67,11 @@ def Hopper_TensorMapOp : Hopper_Op<"tensor_map"> {
     The map moves boxes of `rows` rows by 128 bytes, swizzled over 128 bytes.
     A kernel that uses it receives it by value.
 
-    A `ragged` map lets each copy say where the rows end. It has a further,
-    outermost axis that steps by one row, and starts L rows early, where L is
-    the number of rows. Row r of a buffer that ends before row n is then at n on
-    that axis and L − n + r on the rows' own, so the copy engine's own bounds
-    check does the rest.
+    A `ragged` map lets each copy say where the rows end. It has only one box of
+    rows, and two outer axes that move it by any multiple of 16 bytes, modulo
+    2⁶⁴. A copy of n rows starts at the nth from the box's end, so the copy
+    engine's own bounds check does the rest. The map's own address must stay
+    within the buffer: a copy that is out of bounds can fault on it.
   }];
   let arguments = (ins AnyStridedMemRef:$buffer, Index:$rows, UnitAttr:$ragged);
   let results = (outs LLVM_AnyPointer:$result);
