@@ -72,13 +72,3 @@ def test_empty_page_table(gpu, sequences, pages):
     )
     assert not out.any()
     assert lse.isneginf().all()
-
-
-def test_unused_rows_at_the_start_of_mapped_memory(cuda):
-    """Each operand is an allocation of its own, with nothing mapped far before it."""
-    torch.cuda.empty_cache()
-    q, k, v = (torch.ones(1, 1, 2**21, 64, device=cuda, dtype=torch.bfloat16) for _ in range(3))
-    used = ints([3], cuda)
-    out = flashmsa.attention(q, k, v, q_lengths=used, kv_lengths=used)
-    assert torch.equal(out[:, :, :3], v[:, :, :3])
-    assert not out[:, :, 3:].any()

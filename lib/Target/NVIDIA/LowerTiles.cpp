@@ -101,8 +101,9 @@ static void lowerRoles(const Kernel &kernel, RolesOp roles) {
       e.when(warp >= kernel.warps - kGroupWarps,
              [&] { PassTurnOp::create(e); });
     moveHere(e, roles.getConsumer());
+    // Unlike the warp's number, the thread's need not be kept in a register.
     if (takesTurns)
-      e.when(warp < kGroupWarps, [&] { TakeTurnOp::create(e); });
+      e.when(emitThreadId(e) < kGroupThreads, [&] { TakeTurnOp::create(e); });
     // Stores still read shared memory, which ends with the block.
     inOneLane(e, [&] {
       NVVM::CpAsyncBulkWaitGroupOp::create(e, 0, /*read=*/e.getUnitAttr());

@@ -36,22 +36,23 @@ Ledger::Row Ledger::load(Expr slot) const {
   for (auto [n, field] : llvm::enumerate(kFields))
     row.*field =
         e.make<memref::LoadOp>(
-             buffer, ValueRange{slot, e.index(static_cast<int64_t>(n))})
+             buffer, ValueRange{slot + 1, e.index(static_cast<int64_t>(n))})
             .toUnsigned(e.getIndexType());
   return row;
 }
 
 void Ledger::store(Expr slot, Row row) const {
   for (auto [n, field] : llvm::enumerate(kFields))
-    memref::StoreOp::create(e, (row.*field).to(e.getI32Type()), buffer,
-                            ValueRange{slot, e.index(static_cast<int64_t>(n))});
+    memref::StoreOp::create(
+        e, (row.*field).to(e.getI32Type()), buffer,
+        ValueRange{slot + 1, e.index(static_cast<int64_t>(n))});
 }
 
 Expr Ledger::load(Tally tally) const {
-  return e.make<memref::LoadOp>(buffer, ValueRange{getSlots(), e.index(tally)});
+  return e.make<memref::LoadOp>(buffer, ValueRange{e.index(0), e.index(tally)});
 }
 
 Expr Ledger::add(Tally tally, Expr amount) const {
   return e.make<memref::AtomicRMWOp>(arith::AtomicRMWKind::addi, amount, buffer,
-                                     ValueRange{getSlots(), e.index(tally)});
+                                     ValueRange{e.index(0), e.index(tally)});
 }
