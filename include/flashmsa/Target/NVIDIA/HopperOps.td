@@ -70,8 +70,8 @@ def Hopper_TensorMapOp : Hopper_Op<"tensor_map"> {
     A `ragged` map lets each copy say where the rows end. It has only one box of
     rows, and two outer axes that move it by any multiple of 16 bytes, modulo
     2⁶⁴. A copy of n rows starts at the nth from the box's end, so the copy
-    engine's own bounds check does the rest. The map's own address must stay
-    within the buffer: a copy that is out of bounds can fault on it.
+    engine's own bounds check does the rest. The map's own address stays
+    within the buffer, since maps that began before theirs have faulted.
   }];
   let arguments = (ins AnyStridedMemRef:$buffer, Index:$rows, UnitAttr:$ragged);
   let results = (outs LLVM_AnyPointer:$result);
