@@ -165,7 +165,7 @@ SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,
   // Packed queries choose sequence by sequence, which costs a point of the
   // short kernel's grid for each tile that they could fill.
   int64_t most = p.queries.isPacked() ? 16 : 64;
-  auto named = op->getAttrOfType<StringAttr>("flashmsa.queries");
+  auto named = op->getAttrOfType<StringAttr>(kQueriesAttrName);
   std::optional<int64_t> known = getConstantIntValue(p.queries.capacity);
   if (named ? named == "short" : known && *known <= most) {
     forward.emitKernel(Held::Groups);
