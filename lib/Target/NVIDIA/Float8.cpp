@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Lowering.h"
+#include "ToLLVM.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -18,14 +19,6 @@ using namespace mlir::flashmsa::tile;
 
 /// The helpers take blocks of so many rows in turn.
 constexpr int64_t kBlockRows = 16;
-
-static Expr callIntrinsic(StringRef name, Type result,
-                          ArrayRef<Expr> arguments) {
-  Emitter &e = arguments[0].getEmitter();
-  return e(LLVM::CallIntrinsicOp::create(e, result, e.getStringAttr(name),
-                                         toValues(arguments))
-               .getResults());
-}
 
 /// Saturates, unlike the op in general: only weights come this way.
 static Replacement lowerNarrowing(Emitter &e, const Kernel &, arith::TruncFOp,

@@ -16,12 +16,16 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-static Expr call(StringRef intrinsic, ArrayRef<Expr> arguments) {
+Expr hopper::callIntrinsic(StringRef name, Type result,
+                           ArrayRef<Expr> arguments) {
   Emitter &e = arguments[0].getEmitter();
-  return e(LLVM::CallIntrinsicOp::create(e, e.getF32Type(),
-                                         e.getStringAttr(intrinsic),
+  return e(LLVM::CallIntrinsicOp::create(e, result, e.getStringAttr(name),
                                          toValues(arguments))
                .getResults());
+}
+
+static Expr call(StringRef intrinsic, ArrayRef<Expr> arguments) {
+  return hopper::callIntrinsic(intrinsic, arguments[0].getType(), arguments);
 }
 
 static Expr exp2(Expr x) { return call("llvm.nvvm.ex2.approx.ftz.f32", x); }
