@@ -2,6 +2,8 @@
 
 #include "Backend.h"
 
+#include "SpillSlots.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DiagnosticInfo.h"
@@ -63,6 +65,7 @@ void flashmsa::initializeLLVM() {
     LLVMInitializeAMDGPUTarget();
     LLVMInitializeAMDGPUTargetMC();
     LLVMInitializeAMDGPUAsmPrinter();
+    freeUnusedSpillSlots();
     llvm::install_fatal_error_handler(handleFatalError);
 
     // 32-bit pointers to shared memory, which only this option gives.

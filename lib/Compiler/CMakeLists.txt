@@ -8,6 +8,7 @@ flashmsa_library(FlashMSACompiler
   Program.cpp
   Ptxas.cpp
   Source.cpp
+  SpillSlots.cpp
   Subprocess.cpp
   Target.cpp
   Text.cpp
