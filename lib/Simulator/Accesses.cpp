@@ -1,4 +1,4 @@
-//===- Accesses.cpp - Loads, stores and atomics ---------------------------===//
+//===- Accesses.cpp - Loads, stores, atomics and fences -------------------===//
 
 #include "Block.h"
 
@@ -79,6 +79,20 @@ static void access(Thread &thread) {
   frame.set<char *>(0, pointer);
 }
 
+/// Input: whether it waits for the thread's accesses to shared memory. Global
+/// memory needs no fence, since each access there takes effect at once.
+static void fence(Thread &thread) {
+  if (thread.frame.get(0))
+    thread.inFlight.clear();
+}
+
+/// Whether `op` releases to the rest of the block, or to more.
+static Inputs decodeFence(LLVM::FenceOp op) {
+  return Inputs::of(op.getOrdering() != LLVM::AtomicOrdering::acquire &&
+                    llvm::is_contained({"workgroup", "agent", ""},
+                                       op.getSyncscope().value_or("")));
+}
+
 OpOperand *simulator::getAccessedPointer(Operation *op) {
   return TypeSwitch<Operation *, OpOperand *>(op)
       .Case<LLVM::LoadOp, LLVM::StoreOp>(
@@ -134,4 +148,5 @@ void simulator::addAccesses(InstructionSet &set) {
   set.add<AtomicCmpXchgOp>(Scope::Thread, access, [](AtomicCmpXchgOp op) {
     return decode(op, op.getVal().getType(), Kind::Write);
   });
+  set.add<FenceOp>(Scope::Thread, fence, decodeFence);
 }

@@ -32,6 +32,8 @@ struct Hardware {
   uint32_t lanes, banks;
   /// The most that a block may have.
   int64_t sharedBytes;
+  /// Whether a barrier itself waits for a warp's accesses to shared memory.
+  bool barriersWait;
 };
 
 struct Launch {
@@ -90,6 +92,10 @@ struct Thread {
   /// runs the model for them.
   LaneMask members = 0;
   Thread *leader = nullptr;
+
+  /// Its accesses to shared memory since it last waited for them, where
+  /// barriers do not.
+  std::vector<SharedMemory::Access> inFlight;
 
   std::unique_ptr<Fiber> fiber;
   /// Set while it sleeps.

@@ -25,7 +25,8 @@ Hardware Hardware::get(StringRef chip) {
                     .Default(227);
   return {.lanes = chip.starts_with("gfx") ? 64U : kWarpSize,
           .banks = chip == "gfx950" ? 64U : 32U,
-          .sharedBytes = kib * 1024};
+          .sharedBytes = kib * 1024,
+          .barriersWait = !chip.starts_with("gfx")};
 }
 
 void Device::map(const void *data, int64_t bytes, std::string name) {

@@ -41,24 +41,49 @@ SharedMemory::check(Thread &thread, uint32_t address, uint32_t bytes,
   return touched;
 }
 
+MutableArrayRef<SharedMemory::Word> SharedMemory::getWords(uint32_t address,
+                                                           uint32_t bytes) {
+  words.resize(llvm::divideCeil(data.size(), kWordBytes));
+  uint32_t offset = address - kBase;
+  MutableArrayRef touched(&words[offset / kWordBytes],
+                          &words[(offset + bytes - 1) / kWordBytes] + 1);
+  for (Word &word : touched)
+    if (word.barriers != barriers)
+      word = {barriers};
+  return touched;
+}
+
 void SharedMemory::noteAccess(Thread &thread, uint32_t address, uint32_t bytes,
                               bool writes) {
   if (!seeksRaces)
     return;
-  words.resize(llvm::divideCeil(data.size(), kWordBytes));
-  uint32_t self = 1U << thread.getWarp().index, offset = address - kBase;
-  for (uint32_t n = offset / kWordBytes; n * kWordBytes < offset + bytes; ++n) {
-    Word &word = words[n];
-    if (word.barriers != barriers)
-      word = {barriers};
-    if (uint32_t others = (word.writers | (writes ? word.readers : 0)) & ~self)
+  if (!thread.block.launch.hardware.barriersWait)
+    thread.inFlight.push_back({address, bytes, writes});
+  uint32_t self = 1U << thread.getWarp().index;
+  for (Word &word : getWords(address, bytes)) {
+    if (uint32_t others =
+            (word.writers | (writes ? word.readers : 0)) & ~self) {
+      int other = std::countr_zero(others);
       thread.fault(
-          "{} shared memory at offset {} with no barrier since warp {} {} it",
-          StringRef(writes ? "writes" : "reads"), offset,
-          std::countr_zero(others),
-          StringRef(word.writers & others & -others ? "wrote" : "read"));
+          word.late >> other & 1
+              ? "{} shared memory at offset {} with no wait before the "
+                "barrier since warp {} {} it"
+              : "{} shared memory at offset {} with no barrier since warp {} "
+                "{} it",
+          StringRef(writes ? "writes" : "reads"), address - kBase, other,
+          StringRef(word.writers >> other & 1 ? "wrote" : "read"));
+    }
     (writes ? word.writers : word.readers) |= self;
   }
+}
+
+void SharedMemory::carryOver(const Thread &thread) {
+  uint32_t self = 1U << thread.getWarp().index;
+  for (auto [address, bytes, writes] : thread.inFlight)
+    for (Word &word : getWords(address, bytes)) {
+      (writes ? word.writers : word.readers) |= self;
+      word.late |= self;
+    }
 }
 
 char *SharedMemory::read(Thread &thread, uint32_t address, uint32_t bytes,

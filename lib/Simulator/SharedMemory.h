@@ -24,6 +24,11 @@ public:
   /// The unit in which asynchronous operations move data.
   static constexpr uint32_t kChunkBytes = 16;
 
+  struct Access {
+    uint32_t address, bytes;
+    bool writes;
+  };
+
   explicit SharedMemory(uint32_t bytes);
 
   /// Accesses by a thread, of `bytes` at a multiple of `alignment`.
@@ -47,13 +52,16 @@ public:
   void noteAccess(Thread &thread, uint32_t address, uint32_t bytes,
                   bool writes);
   void synchronize() { ++barriers; }
+  /// What `thread` still has in flight at a barrier counts after it too.
+  void carryOver(const Thread &thread);
   /// For a block that has other ways to order its warps.
   void stopSeekingRaces() { seeksRaces = false; }
 
 private:
-  /// The warps that have used a word since so many barriers.
+  /// The warps that have used a word since so many barriers, and those among
+  /// them whose use began before the last.
   struct Word {
-    uint32_t barriers = 0, readers = 0, writers = 0;
+    uint32_t barriers = 0, readers = 0, writers = 0, late = 0;
   };
   struct Chunk {
     uint32_t readers = 0;
@@ -68,6 +76,7 @@ private:
   char *getBytes(uint32_t address) { return &data[address - kBase]; }
   MutableArrayRef<Chunk> check(Thread &thread, uint32_t address, uint32_t bytes,
                                uint32_t alignment, bool writes);
+  MutableArrayRef<Word> getWords(uint32_t address, uint32_t bytes);
 
   std::vector<char> data;
   std::vector<Chunk> chunks;

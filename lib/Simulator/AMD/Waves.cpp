@@ -44,7 +44,8 @@ static void ballot(Thread &thread) {
 
 namespace {
 
-/// Waves that have ended count as having arrived.
+/// `s_barrier`, which does not wait for a wave's accesses to LDS. Waves that
+/// have ended count as having arrived, with nothing in flight.
 class WaveBarrier : public Unit {
 public:
   void arrive(Thread &thread) {
@@ -65,6 +66,10 @@ private:
         return false;
     arrived = 0;
     block.shared.synchronize();
+    for (const Warp &wave : block.warps)
+      if (wave.live)
+        for (const Thread &lane : wave.lanes)
+          block.shared.carryOver(lane);
     waiting.wakeAll();
     return true;
   }
@@ -74,6 +79,23 @@ private:
 };
 
 } // namespace
+
+static void barrier(Thread &thread) {
+  thread.block.getUnit<WaveBarrier>().arrive(thread);
+}
+
+static void fencedBarrier(Thread &thread) {
+  for (Thread &lane : thread.getWarp().lanes)
+    lane.inFlight.clear();
+  barrier(thread);
+}
+
+/// Input: the counts that may remain, with `lgkmcnt` in bits 8 to 11. Which
+/// accesses a count above 0 leaves depends on the order that LLVM gives them.
+static void waitForCounts(Thread &thread) {
+  if ((thread.frame.get(0) >> 8 & 15) == 0)
+    thread.inFlight.clear();
+}
 
 void amd::addWaves(InstructionSet &set) {
   using namespace ROCDL;
@@ -95,8 +117,10 @@ void amd::addWaves(InstructionSet &set) {
                 masks.isIntN(15));
   });
   set.add<BallotOp>(Scope::Warp, ballot);
-  set.add<BarrierOp>(Scope::Warp, [](Thread &thread) {
-    thread.block.getUnit<WaveBarrier>().arrive(thread);
+  set.add<SBarrierOp>(Scope::Warp, barrier);
+  set.add<BarrierOp>(Scope::Warp, fencedBarrier);
+  set.add<SWaitcntOp>(Scope::Thread, waitForCounts, [](SWaitcntOp op) {
+    return Inputs::of(op.getBitfield());
   });
 
   addFunction(set, "llvm.amdgcn.exp2",

@@ -256,5 +256,4 @@ void nvidia::addBarriers(InstructionSet &set) {
   // Threads see each other's writes at once.
   set.add<FenceMbarrierInitOp>(Scope::Thread, [](Thread &) {});
   set.add<MembarOp>(Scope::Thread, [](Thread &) {});
-  set.add<LLVM::FenceOp>(Scope::Thread, [](Thread &) {});
 }

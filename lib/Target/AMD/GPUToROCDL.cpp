@@ -78,6 +78,16 @@ static LogicalResult lowerShuffle(gpu::ShuffleOp op) {
   return success();
 }
 
+/// `s_barrier` lets a wave pass with accesses to LDS still in flight. LLVM
+/// turns the release into the `s_waitcnt` that ends them.
+static void lowerBarrier(gpu::BarrierOp op) {
+  Emitter e(op);
+  LLVM::FenceOp::create(e, LLVM::AtomicOrdering::release, "workgroup");
+  ROCDL::SBarrierOp::create(e);
+  LLVM::FenceOp::create(e, LLVM::AtomicOrdering::acquire, "workgroup");
+  op.erase();
+}
+
 static void lowerLaneId(gpu::LaneIdOp op) {
   Emitter e(op);
   op.replaceAllUsesWith(
@@ -152,6 +162,7 @@ struct GPUToROCDL : amd::impl::GPUToROCDLBase<GPUToROCDL> {
       module.emitError() << "'" << chip << "' is not an AMD GPU";
       return signalPassFailure();
     }
+    module.walk(lowerBarrier);
     module.walk(lowerLaneId);
     module.walk(lowerGridDim);
     if (module
