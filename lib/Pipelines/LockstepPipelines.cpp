@@ -34,7 +34,9 @@ static void addTileKernels(OpPassManager &pm, const LockstepOptions &options) {
                                    {chip->sizes.block.columns,
                                     chip->sizes.getWidthLimit() / 2,
                                     chip->sizes.sharedBytes / 2}));
-  buildTilePipeline(pm, createFlashMSATile(options.tile, chooseShape));
+  FlashMSATileOptions tiling = options.tile;
+  tiling.fnuzDots = chip && chip->sizes.float8 == lockstep::Float8::Fnuz;
+  buildTilePipeline(pm, createFlashMSATile(tiling, chooseShape));
   pm.addPass(lockstep::createLockstepSchedule(options.schedule));
   pm.addPass(tile::createTilePlaceShared());
   pm.addPass(lockstep::createLockstepPrefetch({name}));

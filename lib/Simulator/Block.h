@@ -34,6 +34,8 @@ struct Hardware {
   int64_t sharedBytes;
   /// Whether a barrier itself waits for a warp's accesses to shared memory.
   bool barriersWait;
+  /// Whether its FP8 is f8E4M3FNUZ rather than f8E4M3FN.
+  bool hasFnuz;
 };
 
 struct Launch {

@@ -26,7 +26,8 @@ Hardware Hardware::get(StringRef chip) {
   return {.lanes = chip.starts_with("gfx") ? 64U : kWarpSize,
           .banks = chip == "gfx950" ? 64U : 32U,
           .sharedBytes = kib * 1024,
-          .barriersWait = !chip.starts_with("gfx")};
+          .barriersWait = !chip.starts_with("gfx"),
+          .hasFnuz = chip == "gfx942"};
 }
 
 void Device::map(const void *data, int64_t bytes, std::string name) {

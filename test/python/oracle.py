@@ -69,6 +69,18 @@ def plain_attention(q, k, v, dtype, mask=None, score_mod=None, scale=None, sinks
     return _product(weights.to(dtype), v), lse
 
 
+def plain_fp8(q, k, v, sinks):
+    """Causal attention in float64, and the same with its weights rounded to FP8."""
+    q, k, v = q.double(), *(x.double().repeat_interleave(2, 1) for x in (k, v))
+    pairs = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
+    scores = q @ k.mT / q.shape[3] ** 0.5
+    scores = scores.masked_fill(~pairs.tril(k.shape[2] - q.shape[2]), -torch.inf)
+    top = scores.amax(3, keepdim=True)
+    weights = 256 * (scores - top).exp()
+    total = weights.sum(3, keepdim=True) + 256 * (sinks[:, None, None] - top).exp()
+    return weights @ v / total, weights.to(torch.float8_e4m3fn).double() @ v / total
+
+
 def assert_accurate(result, q, k, v, **options):
     """At most twice the error of plain attention in the same dtype, plus one rounding."""
     out, lse = result if isinstance(result, tuple) else (result, None)

@@ -5,7 +5,7 @@ import torch
 
 import flashmsa
 from flashmsa import masks
-from oracle import random_qkv
+from oracle import plain_fp8, random_qkv
 from ragged import assert_results_accurate, ints, last_on_last, plain_ragged
 
 FP8 = torch.float8_e4m3fn
@@ -62,18 +62,6 @@ def test_all_operands_in_fp8(backend):
     assert ((lse - terms.sum(3)).abs() <= terms.abs().sum(3) * 2**-13).all()
 
 
-def _plain_fp8(q, k, v, sinks):
-    """Causal attention in float64, and the same with its weights rounded to FP8."""
-    q, k, v = q.double(), *(x.double().repeat_interleave(2, 1) for x in (k, v))
-    pairs = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
-    scores = q @ k.mT / q.shape[3] ** 0.5
-    scores = scores.masked_fill(~pairs.tril(k.shape[2] - q.shape[2]), -torch.inf)
-    top = scores.amax(3, keepdim=True)
-    weights = 256 * (scores - top).exp()
-    total = weights.sum(3, keepdim=True) + 256 * (sinks[:, None, None] - top).exp()
-    return weights @ v / total, weights.to(FP8).double() @ v / total
-
-
 WIDE = pytest.mark.wide
 
 
@@ -92,7 +80,7 @@ def test_fp8_errs_no_more_than_rounded_weights(gpu, queries, dim, value_dim):
     q, k, v = (torch.randn(shape, device=gpu).to(FP8) for shape in shapes)
     sinks = torch.randn(4, device=gpu)
     out = flashmsa.attention(q, k, v, mask=masks.causal(), sinks=sinks)
-    exact, rounded = _plain_fp8(q, k, v, sinks)
+    exact, rounded = plain_fp8(q, k, v, sinks)
     assert (out - exact).norm() <= 2 * (rounded - exact).norm()
 
 

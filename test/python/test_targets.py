@@ -8,7 +8,7 @@ import torch
 
 import flashmsa
 from flashmsa import _targets, compiler, masks, selection
-from oracle import causal, check, check_gradients, random_qkv
+from oracle import causal, check, check_gradients, plain_fp8, random_qkv
 from plain_selection import as_lists, coarse, kept, pooled, scores_of
 from ragged import check_ragged, ints, last_on_last, paginate
 from test_simulator import KV_LEN, MASKS, Q_LEN, masks_on
@@ -90,7 +90,7 @@ def test_decoding_from_pages_splits_a_long_sequence(place):
     )
 
 
-def test_fp8_is_widened_exactly(place):
+def test_fp8_products_are_exact(place):
     """With one key for each query there is no weight to round."""
     q, k, v = (x.to(FP8) for x in random_qkv(place, 150, batch=1))
     out, lse = flashmsa.attention(q, k, v, mask=masks.window(0), return_lse=True)
@@ -108,6 +108,53 @@ def test_gfx942s_own_fp8(place):
     products = (q.float() * k.float()).sum(3) / 8
     torch.testing.assert_close(lse, products, equal_nan=True)
     assert torch.equal(out[~products.isnan()], v.bfloat16()[~products.isnan()])
+
+
+@pytest.mark.parametrize("dtype", [FP8, FNUZ], ids=str)
+@pytest.mark.parametrize(
+    ("dim", "value_dim"),
+    [
+        (128, 128),
+        (72, 40),
+        *(pytest.param(*x, marks=WIDE) for x in [(64, 64), (20, 200), (192, 160), (256, 256)]),
+    ],
+)
+def test_fp8_errs_no_more_than_rounded_weights(place, dtype, dim, value_dim):
+    shapes = (1, 2, 150, dim), (1, 1, 330, dim), (1, 1, 330, value_dim)
+    q, k, v = (torch.randn(shape, device=place).to(dtype) for shape in shapes)
+    sinks = torch.randn(2, device=place)
+    out = flashmsa.attention(q, k, v, mask=masks.causal(), sinks=sinks)
+    exact, rounded = plain_fp8(q, k, v, sinks)
+    assert (out - exact).norm() <= 2 * (rounded - exact).norm()
+
+
+@pytest.mark.parametrize("dtype", [FP8, FNUZ], ids=str)
+def test_fp8_queries_read_only_their_rows_of_pages(place, dtype):
+    """Unused rows hold NaN. Each query has one key, so its output is that key's value."""
+    lengths = [170, 81]
+    q, k, v = (x.to(dtype).bfloat16() for x in random_qkv(place, 80, 170))
+    *pools, table = paginate(k, v, lengths, 16)
+    out = flashmsa.attention(
+        *(x.to(dtype) for x in (q, *pools)),
+        mask=masks.window(0),
+        kv_lengths=ints(lengths, place),
+        page_table=table,
+    )
+    assert torch.equal(
+        out, torch.stack([x[:, n - 80 : n] for x, n in zip(v, lengths, strict=True)])
+    )
+
+
+@pytest.mark.parametrize("dtype", [FP8, FNUZ], ids=str)
+def test_fp8_weights_stay_in_range_as_the_maximum_grows(place, dtype):
+    """Each row's scores climb at a rate of its own, so some end just short of a rescaling."""
+    q, k = torch.zeros(2, 1, 1, 256, 32, device=place)
+    q[..., 0] = torch.arange(256) % 16 / 16
+    q[..., 1] = torch.arange(256) // 16 / 256
+    k[..., :2] = (torch.arange(256) // 32)[:, None]
+    v = torch.ones_like(k)
+    out = flashmsa.attention(q.to(dtype), k.to(dtype), v.to(dtype), scale=0.5)
+    assert (out - 1).abs().max() <= 2**-4
 
 
 @pytest.mark.parametrize("size", [128, pytest.param(48, marks=WIDE)])

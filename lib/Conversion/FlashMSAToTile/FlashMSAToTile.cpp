@@ -87,6 +87,7 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
     tile::TileEmitter e(op);
     Problem problem(e, op, dims);
     problem.maySplit = split;
+    problem.hasFnuzDots = fnuzDots;
     SmallVector<Value> buffers =
         backward ? emitBackward(backward, problem, choose)
                  : emitForward(cast<AttentionOp>(*op), problem, choose, slack);

@@ -54,9 +54,11 @@ static Expr fitToF16(tile::TileEmitter &e, Expr tile, Expr &scale) {
 }
 
 OnlineSoftmax::Range Forward::getRange(Type element) const {
-  // FP8 ends just above 2^8.8, and small weights need all that lies below.
-  if (isa<Float8E4M3FNType>(element))
-    return {std::min<double>(slack, 0.8), 8};
+  // FP8 ends just above 2^8.8, or 2^7.9 in f8E4M3FNUZ, and small weights need
+  // all that lies below.
+  if (isa<Float8E4M3FNType, Float8E4M3FNUZType>(element))
+    return {std::min<double>(slack, 0.8),
+            isa<Float8E4M3FNType>(element) ? 8 : 7};
   if (element.isF32())
     return {.slack = static_cast<double>(slack), .mostOffset = 16};
   // A weight region's factor needs the range that slack would take from f16.
@@ -106,10 +108,11 @@ Mean Forward::attend(Loops &loops, Type element, HeadDims dims) {
 
 void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
   // Keys and values of FP8 are widened, unless the queries are of FP8 too and
-  // there is time to be won. No target multiplies f8E4M3FNUZ.
-  bool isNarrow = getElementTypeOrSelf(p.query) == p.element &&
-                  isa<Float8E4M3FNType>(p.element) && held == Held::Queries &&
-                  !p.weight;
+  // there is time to be won.
+  bool hasDots = isa<Float8E4M3FNType>(p.element) ||
+                 (isa<Float8E4M3FNUZType>(p.element) && p.hasFnuzDots);
+  bool isNarrow = getElementTypeOrSelf(p.query) == p.element && hasDots &&
+                  held == Held::Queries && !p.weight;
   Type element =
       p.elementBytes == 1 && !isNarrow ? p.e.getF16Type() : p.element;
   int64_t operandBytes = element.getIntOrFloatBitWidth() / 8;
@@ -118,6 +121,7 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
                                    .streamed = {dims.key, dims.value},
                                    .storedBytes = p.elementBytes,
                                    .operandBytes = operandBytes,
+                                   .operand = element,
                                    .accumulated = dims.value,
                                    .runsScalarCode = p.runsScalarCode,
                                    .isShort = held == Held::Groups})

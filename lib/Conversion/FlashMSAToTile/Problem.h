@@ -73,6 +73,8 @@ struct Problem {
   bool runsScalarCode;
   /// Whether the target can run a held tile as several parts.
   bool maySplit = true;
+  /// Whether the target has dots of f8E4M3FNUZ.
+  bool hasFnuzDots = false;
 
 private:
   void foldResidues();

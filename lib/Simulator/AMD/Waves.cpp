@@ -33,6 +33,20 @@ static void swizzleLanes(Thread &thread) {
   });
 }
 
+/// Inputs: the upper and the lower half of eight bytes, the one to take for
+/// each byte of the result.
+static void permuteBytes(Thread &thread) {
+  Frame frame = thread.frame;
+  uint64_t bytes = uint64_t{frame.get(0)} << 32 | frame.get(1);
+  auto result = frame.get<std::array<uint8_t, 4>>(2);
+  for (uint8_t &byte : result) {
+    if (byte >= 8)
+      thread.fault("selects a sign or a constant, which has no model");
+    byte = bytes >> 8 * byte;
+  }
+  frame.set<decltype(result)>(0, result);
+}
+
 static void ballot(Thread &thread) {
   LaneMask bits = 0;
   forEachMember(thread, [&](Thread &lane) {
@@ -116,6 +130,7 @@ void amd::addWaves(InstructionSet &set) {
         .onlyIf(matchPattern(op.getOffset(), m_ConstantInt(&masks)) &&
                 masks.isIntN(15));
   });
+  set.add("llvm.amdgcn.perm", permuteBytes);
   set.add<BallotOp>(Scope::Warp, ballot);
   set.add<SBarrierOp>(Scope::Warp, barrier);
   set.add<BarrierOp>(Scope::Warp, fencedBarrier);

@@ -5,12 +5,16 @@
 // columns. That is also how the instruction takes its B, so a result feeds the
 // next dot without moving.
 //
-// Operands come in quads: the four elements of a step of 8 in depth that a lane
-// has. gfx950 takes two steps at once, and pairs up the same depths either way.
+// A lane's operands come in parts of 8 bytes, of which an MFMA takes one, two
+// or four. Any order of depth will do if both factors keep it. A part of 16
+// bits is a quad: the four elements of a step of 8 in depth that a lane has.
+// One of FP8 is two quads, or eight neighbours where both factors are read
+// along rows.
 //
 //===----------------------------------------------------------------------===//
 
 #include "flashmsa/Target/AMD/Passes.h"
+#include "flashmsa/Target/GPU/Steps.h"
 #include "flashmsa/Target/Lockstep/Chip.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
@@ -22,80 +26,144 @@ using lockstep::Dot;
 using lockstep::SharedTile;
 
 constexpr int64_t kSide = 32, kQuad = 4, kStep = 2 * kQuad, kSums = 16;
+/// The depth between the quads of a part of FP8. Rows that are 8 apart would
+/// meet in gfx950's banks.
+constexpr int64_t kQuadsApart = 16;
 
 /// The column that is a lane's `nth`, in the lower or the upper half of a wave.
 static Expr getColumn(Expr nth, Expr half) {
   return udiv(nth, kQuad) * kStep + half * kQuad + urem(nth, kQuad);
 }
 
+static bool isFloat8(const Dot &dot) {
+  return dot.element.getIntOrFloatBitWidth() == 8;
+}
+
+static VectorType getPartType(const Dot &dot) {
+  if (isFloat8(dot))
+    return VectorType::get({2 * kQuad},
+                           IntegerType::get(dot.element.getContext(), 8));
+  return VectorType::get({kQuad}, dot.element);
+}
+
+/// The depths of the quads in the `nth` part, for the lower half of a wave.
+static SmallVector<int64_t, 2> getQuadDepths(const Dot &dot, int64_t nth) {
+  if (!isFloat8(dot))
+    return {nth * kStep};
+  int64_t first = nth / 2 * 2 * kQuadsApart + nth % 2 * kStep;
+  return {first, first + kQuadsApart};
+}
+
+/// A part of FP8, from its two quads.
+static Value joinWords(const Dot &dot, ValueRange words) {
+  Emitter &e = dot.lane.getEmitter();
+  return e.make<LLVM::BitcastOp>(
+      getPartType(dot), e.make<vector::FromElementsOp>(
+                            VectorType::get({2}, e.getI32Type()), words));
+}
+
+/// A word of the `nth` bytes of four integers. Neighbouring `nth`s share the
+/// first two permutations, which LLVM does not find by itself.
+static Value pickBytes(ArrayRef<Expr> four, int64_t nth) {
+  Emitter &e = four[0].getEmitter();
+  auto permute = [&](Expr low, Expr high, int64_t bytes) {
+    Type i32 = e.getI32Type();
+    return callIntrinsic(
+        "llvm.amdgcn.perm", i32,
+        {high.toUnsigned(i32), low.toUnsigned(i32), e.i32(bytes)});
+  };
+  int64_t interleaved = nth < 2 ? 0x05010400 : 0x07030602;
+  Expr front = permute(four[0], four[1], interleaved);
+  Expr back = permute(four[2], four[3], interleaved);
+  return permute(front, back, nth % 2 == 0 ? 0x05040100 : 0x07060302);
+}
+
 namespace {
 
-/// Loads the quads of a factor in shared memory, for blocks of 32 positions on
+/// Loads the parts of a factor in shared memory, for blocks of 32 positions on
 /// the axis that is not its depth.
-class QuadLoader {
+class PartLoader {
 public:
   /// `own` is the wave's first position.
-  QuadLoader(const Dot &dot, const SharedTile &tile, bool depthIsRows, Expr own,
+  PartLoader(const Dot &dot, const SharedTile &tile, bool depthIsRows, Expr own,
              bool canTranspose)
-      : e(own.getEmitter()), tile(tile),
-        quad(VectorType::get({kQuad}, dot.element)), depthIsRows(depthIsRows),
-        canTranspose(canTranspose), own(own), position(urem(dot.lane, kSide)),
-        firstDepth(udiv(dot.lane, kSide) * kQuad) {}
+      : e(own.getEmitter()), dot(dot), tile(tile), part(getPartType(dot)),
+        depthIsRows(depthIsRows), canTranspose(canTranspose), own(own),
+        position(urem(dot.lane, kSide)), half(udiv(dot.lane, kSide)) {}
 
-  /// How many blocks to load at once, if so many positions are `left`.
+  /// How many blocks to load at once, if so many positions are `left`. With
+  /// more than a slab allows, lanes would meet in a bank.
   int64_t chooseBlocks(int64_t left) const {
     if (!depthIsRows || canTranspose)
       return 1;
     return std::clamp<int64_t>(
-        std::bit_floor(static_cast<uint64_t>(left / kSide)), 1, kQuad);
+        std::bit_floor(static_cast<uint64_t>(left / kSide)), 1,
+        std::min(kQuad, tile.slabs.swizzle.slabBytes / kSide));
   }
 
-  /// A quad for each of so many `blocks`. These take turns: a lane's sum r of
-  /// block n is its column n + r × `blocks` from `first` on.
-  SmallVector<Value> load(int64_t first, int64_t depth, int64_t blocks) const {
+  /// The `nth` part for each of so many `blocks`. These take turns: a lane's
+  /// sum r of block n is its column n + r × `blocks` from `first` on.
+  SmallVector<Value> load(int64_t first, int64_t nth, int64_t blocks) const {
+    int64_t length = part.getNumElements();
     if (!depthIsRows)
-      return {tile.from(own + position, firstDepth).load(quad, first, depth)};
-    return canTranspose ? loadTransposed(first, depth)
-                        : loadAndTranspose(first, depth, blocks);
+      return {tile.from(own + position, half * length)
+                  .load(part, first, nth * 2 * length)};
+    if (canTranspose)
+      return {loadTransposed(first, getQuadDepths(dot, nth).front())};
+    return loadAndTranspose(first, getQuadDepths(dot, nth), blocks);
   }
 
 private:
-  /// Each 16 lanes point to the quads of four rows, and receive their columns.
-  SmallVector<Value> loadTransposed(int64_t first, int64_t depth) const {
+  /// Each 16 lanes point to 16 columns of a part's rows, and receive one each.
+  Value loadTransposed(int64_t first, int64_t depth) const {
+    int64_t length = part.getNumElements(), lanesInRow = 16 / length;
+    Expr row = udiv(urem(position, 16), lanesInRow);
+    if (isFloat8(dot))
+      row = udiv(row, kQuad) * kQuadsApart + urem(row, kQuad);
     SharedTile::Cursor cursor =
-        tile.from(firstDepth + udiv(urem(position, 16), 4),
-                  own + udiv(position, 16) * 16 + urem(position, 4) * kQuad);
-    return {ROCDL::ds_read_tr16_b64::create(
-        e, quad, lockstep::toSharedPointer(cursor.at(depth, first)),
-        ArrayAttr(), ArrayAttr(), ArrayAttr())};
+        tile.from(half * kQuad + row, own + udiv(position, 16) * 16 +
+                                          urem(position, lanesInRow) * length);
+    Value pointer = lockstep::toSharedPointer(cursor.at(depth, first));
+    if (!isFloat8(dot))
+      return ROCDL::ds_read_tr16_b64::create(e, part, pointer, ArrayAttr(),
+                                             ArrayAttr(), ArrayAttr());
+    return e.make<LLVM::BitcastOp>(
+        part, ROCDL::ds_read_tr8_b64::create(
+                  e, VectorType::get({2}, e.getI32Type()), pointer, ArrayAttr(),
+                  ArrayAttr(), ArrayAttr()));
   }
 
-  /// A lane loads neighbours from four rows, and gives one to each block. It
-  /// picks those that put their sums where the layout has them.
-  SmallVector<Value> loadAndTranspose(int64_t first, int64_t depth,
+  /// A lane loads neighbours from a part's rows, and gives one to each block.
+  /// It picks those that put their sums where the layout has them.
+  SmallVector<Value> loadAndTranspose(int64_t first, ArrayRef<int64_t> depths,
                                       int64_t blocks) const {
     Expr sum = udiv(position, kStep) * kQuad + urem(position, kQuad);
-    SharedTile::Cursor cursor =
-        tile.from(firstDepth, own + getColumn(sum * blocks,
-                                              urem(udiv(position, kQuad), 2)));
-    SmallVector<Value> rows, quads;
-    for (int64_t row : llvm::seq(kQuad))
-      rows.push_back(
-          cursor.load(VectorType::get({blocks}, quad.getElementType()),
-                      depth + row, first));
-    for (int64_t n : llvm::seq(blocks))
-      quads.push_back(vector::FromElementsOp::create(
-          e, quad, llvm::map_to_vector(rows, [&](Value row) -> Value {
+    SharedTile::Cursor cursor = tile.from(
+        half * kQuad,
+        own + getColumn(sum * blocks, urem(udiv(position, kQuad), 2)));
+    Type type = isFloat8(dot) ? Type(e.getIntegerType(8 * blocks))
+                              : VectorType::get({blocks}, dot.element);
+    Exprs rows;
+    for (int64_t depth : depths)
+      for (int64_t row : llvm::seq(kQuad))
+        rows.push_back(cursor.load(type, depth + row, first));
+    return llvm::map_to_vector(llvm::seq(blocks), [&](int64_t n) -> Value {
+      if (isFloat8(dot))
+        return joinWords(dot, {pickBytes(ArrayRef(rows).take_front(kQuad), n),
+                               pickBytes(ArrayRef(rows).drop_front(kQuad), n)});
+      return vector::FromElementsOp::create(
+          e, part, llvm::map_to_vector(rows, [&](Value row) -> Value {
             return e.make<vector::ExtractOp>(row, n);
-          })));
-    return quads;
+          }));
+    });
   }
 
   Emitter &e;
+  const Dot &dot;
   SharedTile tile;
-  VectorType quad;
+  VectorType part;
   bool depthIsRows, canTranspose;
-  Expr own, position, firstDepth;
+  Expr own, position, half;
 };
 
 class MfmaChip : public lockstep::Chip {
@@ -113,7 +181,9 @@ public:
                     .registersInAll = kSimds * 512 * 64,
                     .spareRegisters = 100,
                     .swizzle = swizzle,
-                    .cacheMib = 16}),
+                    .cacheMib = 16,
+                    .float8 = isCdna4 ? lockstep::Float8::Fn
+                                      : lockstep::Float8::Fnuz}),
         isCdna4(isCdna4) {}
 
   void getDialects(DialectRegistry &registry) const override {
@@ -128,6 +198,15 @@ public:
   }
 
   SmallVector<Value> multiply(const Dot &dot) const override;
+
+  Expr narrow(ArrayRef<Expr> four) const override {
+    Emitter &e = four[0].getEmitter();
+    Expr word = e.make<LLVM::PoisonOp>(e.getI32Type());
+    for (int pair : {0, 1})
+      word = e.make<ROCDL::CvtPkFp8F32Op>(word.getType(), four[2 * pair],
+                                          four[2 * pair + 1], word, pair == 1);
+    return word;
+  }
 
   Expr ballot(Expr bit) const override {
     return bit.getEmitter().make<ROCDL::BallotOp>(bit.getEmitter().getI64Type(),
@@ -150,6 +229,7 @@ public:
 private:
   static constexpr int64_t kSimds = 4;
 
+  int64_t countPartsAtOnce(const Dot &dot) const;
   Value emitMfma(Emitter &e, Value a, Value b, Value sums) const;
 
   bool isCdna4;
@@ -157,16 +237,63 @@ private:
 
 } // namespace
 
-static Value concatenate(Emitter &e, ValueRange parts) {
-  if (parts.size() == 1)
-    return parts[0];
-  int64_t count = 2 * cast<VectorType>(parts[0].getType()).getNumElements();
-  return vector::ShuffleOp::create(e, parts[0], parts[1],
-                                   llvm::to_vector(llvm::seq(count)));
+/// Takes vectors of one type, whose number is a power of two.
+static Value concatenate(Emitter &e, ValueRange vectors) {
+  size_t count = vectors.size() / 2;
+  if (count == 0)
+    return vectors[0];
+  Value front = concatenate(e, vectors.take_front(count));
+  Value back = concatenate(e, vectors.drop_front(count));
+  int64_t length = 2 * cast<VectorType>(front.getType()).getNumElements();
+  return vector::ShuffleOp::create(e, front, back,
+                                   llvm::to_vector(llvm::seq(length)));
+}
+
+/// The `nth` part of a row of a left factor in registers. A quad there is two
+/// pairs of 16 bits, or one word of FP8.
+static Value takePart(const Dot &dot, int64_t row, int64_t nth) {
+  SmallVector<Value> words;
+  for (int64_t depth : getQuadDepths(dot, nth)) {
+    int64_t quad = (row * dot.depth + depth) / kStep;
+    if (!isFloat8(dot))
+      return concatenate(dot.lane.getEmitter(),
+                         dot.lhs.pieces.slice(2 * quad, 2));
+    words.push_back(dot.lhs.pieces[quad]);
+  }
+  return joinWords(dot, words);
+}
+
+/// The parts that one MFMA takes. A chain of them must keep to one shape.
+int64_t MfmaChip::countPartsAtOnce(const Dot &dot) const {
+  if (!isCdna4)
+    return 1;
+  if (!isFloat8(dot))
+    return 2;
+  return dot.depth % 64 == 0 ? 4 : 1;
+}
+
+static Value emitFloat8Mfma(Emitter &e, Value a, Value b, Value sums) {
+  Value zero = e.i32(0);
+  auto as = [&](Type type) {
+    return SmallVector<Value>{e.make<LLVM::BitcastOp>(type, a),
+                              e.make<LLVM::BitcastOp>(type, b), sums};
+  };
+  if (cast<VectorType>(a.getType()).getNumElements() == 2 * kQuad) {
+    SmallVector<Value> operands = as(e.getI64Type());
+    operands.append(3, zero);
+    return e.make<ROCDL::mfma_f32_32x32x16_fp8_fp8>(sums.getType(), operands);
+  }
+  // Formats of 0 are e4m3. With scales of 0, LLVM takes the form that has none.
+  SmallVector<Value> operands = as(VectorType::get({8}, e.getI32Type()));
+  operands.append(6, zero);
+  return e.make<ROCDL::mfma_scale_f32_32x32x64_f8f6f4>(sums.getType(),
+                                                       operands);
 }
 
 Value MfmaChip::emitMfma(Emitter &e, Value a, Value b, Value sums) const {
   auto type = cast<VectorType>(a.getType());
+  if (type.getElementTypeBitWidth() == 8)
+    return emitFloat8Mfma(e, a, b, sums);
   bool isF16 = type.getElementType().isF16();
   if (!isCdna4 && !isF16)
     for (Value *operand : {&a, &b})
@@ -184,16 +311,16 @@ Value MfmaChip::emitMfma(Emitter &e, Value a, Value b, Value sums) const {
 SmallVector<Value> MfmaChip::multiply(const Dot &dot) const {
   Emitter &e = dot.lane.getEmitter();
   auto [rows, columns] = dot.registers;
-  int64_t depthAtOnce = isCdna4 ? 2 * kStep : kStep;
-  QuadLoader right(dot, *dot.rhs.shared, /*depthIsRows=*/!dot.rhs.isTransposed,
+  int64_t parts = dot.depth / (2 * getPartType(dot).getNumElements()),
+          partsAtOnce = countPartsAtOnce(dot);
+  PartLoader right(dot, *dot.rhs.shared, /*depthIsRows=*/!dot.rhs.isTransposed,
                    e.i32(0), isCdna4);
-  auto getLeft = [&](int64_t row, int64_t depth) {
+  auto getLeft = [&](int64_t row, int64_t nth) {
     if (!dot.lhs.shared)
-      return concatenate(
-          e, dot.lhs.pieces.slice((row * dot.depth + depth) / 4, 2));
-    return QuadLoader(dot, *dot.lhs.shared, dot.lhs.isTransposed,
+      return takePart(dot, row, nth);
+    return PartLoader(dot, *dot.lhs.shared, dot.lhs.isTransposed,
                       dot.warp * kSide, isCdna4)
-        .load(row * dot.warps * kSide, depth, /*blocks=*/1)[0];
+        .load(row * dot.warps * kSide, nth, /*blocks=*/1)[0];
   };
 
   // The result's columns, in groups of blocks that are loaded together. The
@@ -223,20 +350,18 @@ SmallVector<Value> MfmaChip::multiply(const Dot &dot) const {
       }
     }
 
-    for (int64_t depth = 0; depth < dot.depth; depth += depthAtOnce) {
-      auto steps =
-          llvm::map_to_vector(llvm::seq(depthAtOnce / kStep),
-                              [&](int64_t n) { return depth + n * kStep; });
-      Value b = concatenate(e, llvm::map_to_vector(steps, [&](int64_t at) {
-                              return getLeft(row, at);
+    for (int64_t done = 0; done < parts; done += partsAtOnce) {
+      auto now = llvm::seq(done, done + partsAtOnce);
+      Value b = concatenate(e, llvm::map_to_vector(now, [&](int64_t nth) {
+                              return getLeft(row, nth);
                             }));
       for (Group &group : groups) {
-        SmallVector<SmallVector<Value>> quads(group.blocks);
-        for (int64_t at : steps)
-          for (auto [own, quad] :
-               llvm::zip(quads, right.load(group.first, at, group.blocks)))
-            own.push_back(quad);
-        for (auto [sums, a] : llvm::zip(group.sums, quads))
+        SmallVector<SmallVector<Value>> loaded(group.blocks);
+        for (int64_t nth : now)
+          for (auto [own, part] :
+               llvm::zip(loaded, right.load(group.first, nth, group.blocks)))
+            own.push_back(part);
+        for (auto [sums, a] : llvm::zip(group.sums, loaded))
           sums = emitMfma(e, concatenate(e, a), b, sums);
       }
     }

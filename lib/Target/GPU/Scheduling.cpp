@@ -28,6 +28,7 @@ Footprint flashmsa::measureFootprint(tile::KernelOp kernel,
     footprint.storedBytes =
         load.getBuffer().getType().getElementTypeBitWidth() / 8;
     footprint.operandBytes = load.getType().getElementTypeBitWidth() / 8;
+    footprint.operand = load.getType().getElementType();
   });
   footprint.products = 0;
   stream.walk([&](tile::DotOp dot) {

@@ -17,6 +17,13 @@ void Chip::add(std::unique_ptr<Chip> chip) {
     getChips().push_back(std::move(chip));
 }
 
+bool Chip::isOwnFloat8(Type element) const {
+  return sizes.float8 == Float8::Fn
+             ? isa_and_present<Float8E4M3FNType>(element)
+             : sizes.float8 == Float8::Fnuz &&
+                   isa_and_present<Float8E4M3FNUZType>(element);
+}
+
 const Chip *Chip::find(StringRef name) {
   for (const std::unique_ptr<Chip> &chip : getChips())
     if (chip->name == name)

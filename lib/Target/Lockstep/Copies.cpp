@@ -1,7 +1,8 @@
 //===- Copies.cpp - Tiles between global and shared memory ----------------===//
 //
-// Threads move a tile in chunks of eight elements. Neighbours take the chunks
-// of one row of a slab, so the whole block covers some rows at a time.
+// Threads move a tile in chunks that fill 16 bytes of shared memory. Neighbours
+// take the chunks of one row of a slab, so the whole block covers some rows at
+// a time.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,8 +13,7 @@ using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::lockstep;
 using namespace mlir::flashmsa::tile;
 
-constexpr int64_t kChunkElements = 8,
-                  kChunkBytes = kChunkElements * kElementBytes;
+constexpr int64_t kChunkBytes = 16;
 
 Value lockstep::toGlobalPointer(Expr address) {
   Emitter &e = address.getEmitter();
@@ -26,15 +26,21 @@ namespace {
 
 /// Which chunks of a tile each thread takes.
 struct Share {
-  Share(const Kernel &kernel, Shape shape)
-      : shape(shape), slabColumns(kernel.chip.sizes.swizzle.getSlabColumns()),
-        rowsAtOnce(kernel.threads * kChunkElements / slabColumns) {}
+  /// `tile` is the type that it has in shared memory.
+  Share(const Kernel &kernel, Type tile) {
+    Slabs slabs(tile, kernel.chip.sizes.swizzle);
+    shape = slabs.shape;
+    elementBytes = slabs.elementBytes;
+    chunkElements = kChunkBytes / elementBytes;
+    slabColumns = slabs.getColumns();
+    rowsAtOnce = kernel.threads * chunkElements / slabColumns;
+  }
 
   Expr getRow(Emitter &e) const {
-    return udiv(emitThreadId(e), slabColumns / kChunkElements);
+    return udiv(emitThreadId(e), slabColumns / chunkElements);
   }
   Expr getColumn(Emitter &e) const {
-    return urem(emitThreadId(e), slabColumns / kChunkElements) * kChunkElements;
+    return urem(emitThreadId(e), slabColumns / chunkElements) * chunkElements;
   }
 
   /// Calls `visit` with the rows and columns from the first chunk to each.
@@ -52,7 +58,7 @@ struct Share {
   }
 
   Shape shape;
-  int64_t slabColumns, rowsAtOnce;
+  int64_t elementBytes, chunkElements, slabColumns, rowsAtOnce;
 };
 
 /// A chunk of a buffer.
@@ -62,7 +68,7 @@ struct Chunk {
   /// How many of its elements the buffer has, as i32.
   Expr count;
   Expr address;
-  int64_t elementBytes;
+  int64_t elements, elementBytes;
 
   Value getElement(Term n) const {
     Emitter &e = address.getEmitter();
@@ -153,13 +159,13 @@ Chunk BufferChunks::get(int64_t rows, int64_t columns) {
         (at.back() + row.toUnsigned(e.getIndexType()) + rows) * getRowStride();
   lastRows = rows;
 
-  int64_t left = view.columns - columns;
+  int64_t left = view.columns - columns, elements = share.chunkElements;
   Expr count = left >= share.slabColumns
-                   ? e.i32(kChunkElements)
-                   : clamp(left - share.getColumn(e), 0, kChunkElements);
-  return {left >= share.slabColumns || left <= 0 || left % kChunkElements == 0,
+                   ? e.i32(elements)
+                   : clamp(left - share.getColumn(e), 0, elements);
+  return {left >= share.slabColumns || left <= 0 || left % elements == 0,
           select(row + rows < present, count, 0),
-          lastAddress + columns * elementBytes, elementBytes};
+          lastAddress + columns * elementBytes, elements, elementBytes};
 }
 
 //===----------------------------------------------------------------------===//
@@ -169,7 +175,7 @@ Chunk BufferChunks::get(int64_t rows, int64_t columns) {
 /// Whether the thread has a chunk of such a tile, and its offset in bytes.
 static std::pair<Expr, Expr> getRowChunk(Emitter &e, SharedType tile) {
   Expr offset = emitThreadId(e) * kChunkBytes;
-  return {offset < getSharedBytes(getShape(tile)), offset};
+  return {offset < getSharedBytes(tile), offset};
 }
 
 static Value locateRowChunk(const Kernel &kernel, PushOp op, Expr offset) {
@@ -185,22 +191,29 @@ static Value locateRowChunk(const Kernel &kernel, PushOp op, Expr offset) {
 // Loads
 //===----------------------------------------------------------------------===//
 
-static SharedType getPushedTile(PushOp op) {
-  return op.getRing().getType().getTile();
+static SharedType getPushedTile(Value ring) {
+  return cast<RingType>(ring.getType()).getTile();
+}
+
+/// What a tile that is pushed to `ring` becomes in shared memory.
+static SharedType getLandedTile(Value ring) {
+  RelayOp relay = findRelay(ring);
+  return getPushedTile(relay ? relay.getTo() : ring);
 }
 
 static VectorType getWordsType(MLIRContext *context, int64_t bytes) {
   return VectorType::get({bytes / 4}, IntegerType::get(context, 32));
 }
 
-SmallVector<Type> lockstep::getChunkTypes(const Kernel &kernel,
-                                          SharedType tile) {
+SmallVector<Type> lockstep::getChunkTypes(const Kernel &kernel, Value ring) {
+  SharedType tile = getPushedTile(ring);
   if (tile.getRows() == 1)
     return {getWordsType(tile.getContext(), kChunkBytes)};
   SmallVector<Type> types;
+  Share share(kernel, getLandedTile(ring));
   int64_t bytes =
-      kChunkElements * tile.getElementType().getIntOrFloatBitWidth() / 8;
-  Share(kernel, getShape(tile)).forEach([&](int64_t, int64_t) {
+      share.chunkElements * tile.getElementType().getIntOrFloatBitWidth() / 8;
+  share.forEach([&](int64_t, int64_t) {
     types.push_back(getWordsType(tile.getContext(), bytes));
   });
   return types;
@@ -215,14 +228,14 @@ static Expr loadOrZero(Expr exists, Type type, function_ref<Expr()> load) {
 
 static Expr loadChunk(const Chunk &chunk) {
   Emitter &e = chunk.address.getEmitter();
-  int64_t bytes = kChunkElements * chunk.elementBytes;
+  int64_t bytes = chunk.elements * chunk.elementBytes;
   Type words = getWordsType(e.getContext(), bytes);
   return loadOrZero(chunk.count > 0, words, [&] {
     if (chunk.isAllOrNothing)
       return e.make<LLVM::LoadOp>(words, chunk.getElement(0), bytes);
     Type element = e.getIntegerType(8 * chunk.elementBytes);
     SmallVector<Value> elements;
-    for (int64_t n : llvm::seq(kChunkElements))
+    for (int64_t n : llvm::seq(chunk.elements))
       elements.push_back(
           select(n < chunk.count,
                  e.make<LLVM::LoadOp>(
@@ -230,12 +243,12 @@ static Expr loadChunk(const Chunk &chunk) {
                  0));
     return e.make<LLVM::BitcastOp>(
         words, e.make<vector::FromElementsOp>(
-                   VectorType::get({kChunkElements}, element), elements));
+                   VectorType::get({chunk.elements}, element), elements));
   });
 }
 
 Exprs lockstep::loadChunks(Emitter &e, const Kernel &kernel, PushOp op) {
-  SharedType tile = getPushedTile(op);
+  SharedType tile = getLandedTile(op.getRing());
   if (tile.getRows() == 1) {
     auto [exists, offset] = getRowChunk(e, tile);
     Type words = getWordsType(e.getContext(), kChunkBytes);
@@ -244,7 +257,7 @@ Exprs lockstep::loadChunks(Emitter &e, const Kernel &kernel, PushOp op) {
                                   kChunkBytes);
     })};
   }
-  Share share(kernel, getShape(tile));
+  Share share(kernel, tile);
   BufferChunks buffer(e, kernel, share, op, op.getPages());
   Exprs chunks;
   share.forEach([&](int64_t rows, int64_t columns) {
@@ -277,7 +290,7 @@ static Expr widenPair(Expr word, Type format) {
                                  e.make<arith::MulFOp>(small, bias));
 }
 
-/// The words of a chunk of 16-bit elements.
+/// The words of a chunk, which is widened if it has fewer than its 16 bytes.
 static SmallVector<Value> getWideWords(Expr chunk, Type element) {
   Emitter &e = chunk.getEmitter();
   int64_t count = cast<VectorType>(chunk.getType()).getNumElements();
@@ -296,8 +309,9 @@ static SmallVector<Value> getWideWords(Expr chunk, Type element) {
 }
 
 void lockstep::storeChunks(const Kernel &kernel, ArrayRef<Expr> chunks,
-                           SharedType tile, Expr address) {
+                           Value ring, Expr address) {
   Emitter &e = address.getEmitter();
+  SharedType tile = getLandedTile(ring);
   if (tile.getRows() == 1) {
     auto [exists, offset] = getRowChunk(e, tile);
     return e.when(exists, [&] {
@@ -305,19 +319,19 @@ void lockstep::storeChunks(const Kernel &kernel, ArrayRef<Expr> chunks,
                             kChunkBytes);
     });
   }
-  Share share(kernel, getShape(tile));
+  Share share(kernel, tile);
   SharedTile::Cursor to =
       kernel.getTile(address, tile).from(share.getRow(e), share.getColumn(e));
   int64_t unitBytes = kernel.chip.sizes.swizzle.unitBytes;
   VectorType unit = getWordsType(e.getContext(), unitBytes);
   share.forEach([&](int64_t rows, int64_t columns) {
-    SmallVector<Value> words =
-        getWideWords(chunks.consume_front(), tile.getElementType());
+    SmallVector<Value> words = getWideWords(
+        chunks.consume_front(), getPushedTile(ring).getElementType());
     share.within(e, rows, [&] {
       for (int64_t byte = 0; byte < kChunkBytes; byte += unitBytes)
         to.store(e.make<vector::FromElementsOp>(
                      unit, ArrayRef(words).slice(byte / 4, unitBytes / 4)),
-                 rows, columns + byte / kElementBytes);
+                 rows, columns + byte / share.elementBytes);
     });
   });
 }
@@ -325,7 +339,7 @@ void lockstep::storeChunks(const Kernel &kernel, ArrayRef<Expr> chunks,
 void lockstep::startCopies(const Kernel &kernel, PushOp op, Expr address) {
   Emitter &e = address.getEmitter();
   const AsyncCopier &copier = *kernel.chip.getAsyncCopier();
-  SharedType tile = getPushedTile(op);
+  SharedType tile = getPushedTile(op.getRing());
   if (tile.getRows() == 1) {
     auto [exists, offset] = getRowChunk(e, tile);
     return e.when(exists, [&] {
@@ -333,7 +347,7 @@ void lockstep::startCopies(const Kernel &kernel, PushOp op, Expr address) {
                    locateRowChunk(kernel, op, offset), e.i32(kChunkBytes));
     });
   }
-  Share share(kernel, getShape(tile));
+  Share share(kernel, tile);
   BufferChunks buffer(e, kernel, share, op, op.getPages());
   SharedTile::Cursor to =
       kernel.getTile(address, tile).from(share.getRow(e), share.getColumn(e));
@@ -341,7 +355,7 @@ void lockstep::startCopies(const Kernel &kernel, PushOp op, Expr address) {
     Chunk chunk = buffer.get(rows, columns);
     share.within(e, rows, [&] {
       copier.start(toSharedPointer(to.at(rows, columns)), chunk.getElement(0),
-                   chunk.count * kElementBytes);
+                   chunk.count * chunk.elementBytes);
     });
   });
 }
@@ -357,8 +371,8 @@ static void storeChunk(const Chunk &chunk, Expr words) {
     return;
   }
   Expr elements = e.make<LLVM::BitcastOp>(
-      VectorType::get({kChunkElements}, e.getI16Type()), words);
-  for (int64_t n : llvm::seq(kChunkElements))
+      VectorType::get({chunk.elements}, e.getI16Type()), words);
+  for (int64_t n : llvm::seq(chunk.elements))
     e.when(n < chunk.count, [&] {
       LLVM::StoreOp::create(e, e.make<vector::ExtractOp>(elements, n),
                             chunk.getElement(n));
@@ -368,7 +382,7 @@ static void storeChunk(const Chunk &chunk, Expr words) {
 void lockstep::copyOut(const Kernel &kernel, StoreOp op, Expr address) {
   Emitter &e = address.getEmitter();
   Type type = op.getValue().getType();
-  Share share(kernel, getShape(type));
+  Share share(kernel, type);
   BufferChunks buffer(e, kernel, share, op, /*pages=*/{});
   SharedTile::Cursor from =
       kernel.getTile(address, type).from(share.getRow(e), share.getColumn(e));
@@ -379,7 +393,7 @@ void lockstep::copyOut(const Kernel &kernel, StoreOp op, Expr address) {
       SmallVector<Value> words;
       for (int64_t byte = 0; byte < kChunkBytes; byte += unitBytes) {
         Expr unit = from.load(getWordsType(e.getContext(), unitBytes), rows,
-                              columns + byte / kElementBytes);
+                              columns + byte / share.elementBytes);
         for (int64_t n : llvm::seq(unitBytes / 4))
           words.push_back(e.make<vector::ExtractOp>(unit, n));
       }

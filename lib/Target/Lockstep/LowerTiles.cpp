@@ -4,6 +4,7 @@
 
 #include "flashmsa/Target/GPU/BufferView.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::flashmsa::lockstep {
@@ -43,6 +44,25 @@ static Pieces lowerDot(Emitter &e, const Kernel &kernel, DotOp op,
        .warp = udiv(thread, kernel.chip.sizes.lanes)});
 }
 
+/// Whether `value` is a tile that is rounded to the chip's FP8 for dots alone.
+/// Its pieces are words of four elements.
+static bool isNarrowed(const Chip &chip, Value value) {
+  auto narrowing = value.getDefiningOp<arith::TruncFOp>();
+  auto tile = dyn_cast<RankedTensorType>(value.getType());
+  return narrowing && tile && getLayout(tile) &&
+         chip.isOwnFloat8(tile.getElementType()) &&
+         getElementTypeOrSelf(narrowing.getIn()).isF32() &&
+         llvm::all_of(value.getUsers(), llvm::IsaPred<DotOp>);
+}
+
+static Pieces lowerNarrowing(Emitter &e, const Kernel &kernel,
+                             ValueRange elements) {
+  Pieces words;
+  for (; !elements.empty(); elements = elements.drop_front(4))
+    words.push_back(kernel.chip.narrow(e.wrap(elements.take_front(4))));
+  return words;
+}
+
 static Expr lowerAny(Emitter &e, const Kernel &kernel, ValueRange rows) {
   Expr any = e.i1(false);
   for (Expr piece : e.wrap(rows))
@@ -60,19 +80,29 @@ static void lowerStagedStore(Emitter &e, const Kernel &kernel, StoreOp op,
   copyOut(kernel, op, address);
 }
 
+static bool isLowerable(const Chip &chip, DotOp dot) {
+  auto rhs = dyn_cast<SharedType>(dot.getRhs().getType());
+  bool lhsIsShared = isa<SharedType>(dot.getLhs().getType());
+  if (!rhs)
+    return false;
+  if (rhs.getElementType().getIntOrFloatBitWidth() == 16)
+    return lhsIsShared || !dot.getLhsTransposed();
+  return chip.isOwnFloat8(rhs.getElementType()) && !dot.getLhsTransposed() &&
+         (dot.getRhsTransposed() ? lhsIsShared
+                                 : isNarrowed(chip, dot.getLhs())) &&
+         getShape(dot.getLhs().getType()).columns % 32 == 0;
+}
+
 /// Whether `op` has a form that these kernels can lower.
-static bool isLowerable(Operation *op) {
+static bool isLowerable(const Chip &chip, Operation *op) {
   auto isWide = [](Type tile) {
     return getShape(tile).columns % 16 == 0 &&
            cast<ShapedType>(tile).getElementTypeBitWidth() ==
                (getShape(tile).rows == 1 ? 32 : 16);
   };
   return TypeSwitch<Operation *, bool>(op)
-      .Case([](DotOp dot) {
-        return isa<SharedType>(dot.getRhs().getType()) &&
-               (isa<SharedType>(dot.getLhs().getType()) ||
-                !dot.getLhsTransposed());
-      })
+      .Case([&](DotOp dot) { return isLowerable(chip, dot); })
+      .Case([&](arith::TruncFOp x) { return isNarrowed(chip, x); })
       .Case([&](StoreOp store) {
         Type value = store.getValue().getType();
         return store.getStaging() && isWide(value) &&
@@ -98,6 +128,9 @@ static Pieces lowerOp(Emitter &e, const Kernel &kernel, Operation *op,
   Pieces result;
   TypeSwitch<Operation *>(op)
       .Case([&](DotOp dot) { result = lowerDot(e, kernel, dot, operands); })
+      .Case([&](arith::TruncFOp) {
+        result = lowerNarrowing(e, kernel, operands[0]);
+      })
       .Case([&](AnyOp) { result = {lowerAny(e, kernel, operands[0])}; })
       .Case([&](BallotOp) {
         result = {kernel.chip.ballot(e(operands[0][0])).to(e.getI32Type())};
@@ -140,7 +173,7 @@ struct LowerOp : ConversionPattern {
   LogicalResult
   matchAndRewrite(Operation *op, ArrayRef<ValueRange> operands,
                   ConversionPatternRewriter &rewriter) const override {
-    if (!isLowerable(op))
+    if (!isLowerable(kernel.chip, op))
       return failure();
     Emitter e(op->getLoc(), rewriter);
     Pieces result = lowerOp(e, kernel, op, operands);
@@ -163,6 +196,16 @@ static LogicalResult convertTileOps(const Kernel &kernel) {
       [&](SharedType) { return IntegerType::get(context, 32); });
   converter.addConversion(
       [&](RingType) { return IntegerType::get(context, 32); });
+  if (kernel.chip.sizes.float8 != Float8::None)
+    converter.addConversion(
+        [&](Value value,
+            SmallVectorImpl<Type> &pieces) -> std::optional<LogicalResult> {
+          if (!isNarrowed(kernel.chip, value))
+            return std::nullopt;
+          auto [rows, columns] = Fragment::getRegisters(value.getType());
+          pieces.append(rows * columns / 4, IntegerType::get(context, 32));
+          return success(columns % 4 == 0);
+        });
   RewritePatternSet patterns(context);
   patterns.add<LowerOp>(converter, kernel);
   return distribute(kernel.op, converter, std::move(patterns));

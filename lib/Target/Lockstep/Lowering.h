@@ -35,7 +35,7 @@ struct Kernel {
         threads(warps * chip.sizes.lanes) {}
 
   SharedTile getTile(Expr address, Type type) const {
-    return {address, tile::getShape(type), chip.sizes.swizzle};
+    return {address, Slabs(type, chip.sizes.swizzle)};
   }
 
   const Chip &chip;
@@ -51,13 +51,13 @@ struct Kernel {
 // Copies.cpp: between global memory and a thread's chunks of a tile
 //===----------------------------------------------------------------------===//
 
-/// The types of what `loadChunks` gives for `tile`.
-SmallVector<Type> getChunkTypes(const Kernel &kernel, tile::SharedType tile);
+/// The types of what `loadChunks` gives for a push to `ring`.
+SmallVector<Type> getChunkTypes(const Kernel &kernel, Value ring);
 /// Loads the thread's share of the tile of `op` into registers.
 Exprs loadChunks(Emitter &e, const Kernel &kernel, tile::PushOp op);
-/// Stores that share, widened if it is of FP8, in the tile at `address`.
-void storeChunks(const Kernel &kernel, ArrayRef<Expr> chunks,
-                 tile::SharedType tile, Expr address);
+/// Stores that share in the tile at `address`, widened if `ring` feeds a relay.
+void storeChunks(const Kernel &kernel, ArrayRef<Expr> chunks, Value ring,
+                 Expr address);
 /// Starts to copy that share straight to the tile at `address`.
 void startCopies(const Kernel &kernel, tile::PushOp op, Expr address);
 /// Copies the thread's share of the tile at `address` to the buffer of `op`.
@@ -69,6 +69,8 @@ Value toGlobalPointer(Expr address);
 // Rings.cpp
 //===----------------------------------------------------------------------===//
 
+/// The relay that takes the tiles of `ring`, if there is one.
+tile::RelayOp findRelay(Value ring);
 /// Fills in the kernel's storage, and returns the bytes of shared memory used.
 int64_t allocateStorage(Emitter &e, Kernel &kernel);
 void lowerPush(Emitter &e, const Kernel &kernel, tile::PushOp op);

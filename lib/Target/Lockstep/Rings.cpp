@@ -12,10 +12,11 @@ using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::lockstep;
 using namespace mlir::flashmsa::tile;
 
-static bool feedsRelay(Value ring) {
-  return llvm::any_of(ring.getUsers(), [&](Operation *user) {
-    return isa<RelayOp>(user) && cast<RelayOp>(user).getFrom() == ring;
-  });
+RelayOp lockstep::findRelay(Value ring) {
+  for (Operation *user : ring.getUsers())
+    if (auto relay = dyn_cast<RelayOp>(user); relay && relay.getFrom() == ring)
+      return relay;
+  return {};
 }
 
 static bool isPushed(Value ring) {
@@ -103,15 +104,15 @@ int64_t lockstep::allocateStorage(Emitter &e, Kernel &kernel) {
           span.overlaps(otherSpan))
         own.offset = std::max(own.offset, its.offset + its.bytes);
 
-    if (!feedsRelay(allocation)) {
+    if (!findRelay(allocation)) {
       int64_t slots = ring ? ring.getSlots() : 1;
-      own.bytes = slots * getSharedBytes(getShape(getTile(allocation)));
+      own.bytes = slots * getSharedBytes(getTile(allocation));
       if (slots > 1)
         own.position = allocateVariable(e, e.getI32Type());
     }
-    if (feedsRelay(allocation) ||
+    if (findRelay(allocation) ||
         (isPushed(allocation) && !kernel.chip.getAsyncCopier()))
-      for (Type type : getChunkTypes(kernel, ring.getTile()))
+      for (Type type : getChunkTypes(kernel, allocation))
         own.inFlight.push_back(allocateVariable(e, type));
     total = std::max(total, own.offset + own.bytes);
     kernel.storage[allocation] = std::move(own);
@@ -138,15 +139,13 @@ static Expr getNextSlot(Emitter &e, const Kernel &kernel, Value ring,
 }
 
 /// Stores what is in flight in the ring `from` at `address`.
-static void land(const Kernel &kernel, TypedValue<RingType> from,
-                 Expr address) {
+static void land(const Kernel &kernel, Value from, Expr address) {
   Emitter &e = address.getEmitter();
-  SharedType tile = from.getType().getTile();
   Exprs chunks;
   for (auto [type, variable] :
-       llvm::zip(getChunkTypes(kernel, tile), kernel.storage.at(from).inFlight))
+       llvm::zip(getChunkTypes(kernel, from), kernel.storage.at(from).inFlight))
     chunks.push_back(e.make<LLVM::LoadOp>(type, variable));
-  storeChunks(kernel, chunks, tile, address);
+  storeChunks(kernel, chunks, from, address);
 }
 
 void lockstep::lowerPush(Emitter &e, const Kernel &kernel, PushOp op) {

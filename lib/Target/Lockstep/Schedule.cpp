@@ -22,6 +22,9 @@ namespace {
 /// One way to run a tile program, and what it takes.
 struct Plan {
   int64_t countThreads() const { return warps * chip->sizes.lanes; }
+  int64_t getOperandBytes() const {
+    return chip->isOwnFloat8(f->operand) ? 1 : 2;
+  }
   int64_t countRegisters() const;
   int64_t countSharedBytes() const;
   bool fitsRegisters() const {
@@ -47,9 +50,13 @@ struct Plan {
 
 } // namespace
 
-/// Whether the held tiles are in registers before any dot takes them.
-static bool changesHeldTiles(const Footprint &f) {
-  return f.isShort || f.storedBytes == 1;
+/// Whether the held tiles must be in registers, or must not; else `wish`. They
+/// are there anyway if they change before a dot takes them. A dot of FP8 takes
+/// its depth in another order than that of a tile in registers.
+static int constrainHolding(const Chip &chip, const Footprint &f, int wish) {
+  if (chip.isOwnFloat8(f.operand))
+    return 0;
+  return f.isShort || f.storedBytes == 1 ? 1 : wish;
 }
 
 int64_t Plan::countRegisters() const {
@@ -64,7 +71,9 @@ int64_t Plan::countRegisters() const {
   int64_t words = columns * shape.rows;
   if (!chip->getAsyncCopier() || f->storedBytes == 1) {
     bool oneByOne = f->products == 1 && slots == 1;
-    words += shape.columns * f->storedBytes / 4 *
+    // On AMD, a tile that is widened costs as many registers as a wide one.
+    int64_t bytes = chip->getAsyncCopier() ? f->storedBytes : getOperandBytes();
+    words += shape.columns * bytes / 4 *
              (oneByOne ? *llvm::max_element(f->streamed)
                        : llvm::sum_of(f->streamed));
   }
@@ -76,15 +85,16 @@ int64_t Plan::countSharedBytes() const {
   // Streamed tiles of one row to leave room for.
   constexpr int64_t kSpareRows = 2;
   int64_t staying = 0, passing = 0, streamed = 0;
+  int64_t operandBytes = getOperandBytes();
   for (auto [n, columns] : llvm::enumerate(f->held)) {
-    int64_t bytes = getSharedBytes({shape.rows, columns});
+    int64_t bytes = getSharedBytes({shape.rows, columns}, operandBytes);
     if (!holdsInRegisters || (n == 0 && f->transposes))
       staying += bytes;
     else
       passing = std::max(passing, bytes);
   }
   for (int64_t columns : f->streamed) {
-    streamed += slots * getSharedBytes({shape.columns, columns});
+    streamed += slots * getSharedBytes({shape.columns, columns}, operandBytes);
     // Results leave through a tile as wide as one of these.
     passing =
         std::max(passing, getSharedBytes({shape.rows, columns}) - staying);
@@ -149,7 +159,7 @@ choosePlan(const Chip &chip, const Footprint &f, Shape shape,
   SmallVector<Plan> plans;
   for (int64_t warps : choices(wishes.warps, warpCounts))
     for (bool inRegisters :
-         choices(changesHeldTiles(f) ? 1 : wishes.holdInRegisters, {1, 0}))
+         choices(constrainHolding(chip, f, wishes.holdInRegisters), {1, 0}))
       for (int64_t slots : choices(wishes.slots, {2, 1}))
         if (Plan plan{&chip, &f, shape, warps, slots, inRegisters};
             llvm::isPowerOf2_64(warps) && mostWarps % warps == 0 &&
@@ -200,11 +210,14 @@ tile::ShapeChoice lockstep::chooseShape(const Chip &chip, const Footprint &f) {
   return {shapes.back(), /*isEfficient=*/false};
 }
 
-/// Products of FP8 are exact in f16 too.
+/// Products of FP8 that the chip lacks are exact in f16 too.
 static LogicalResult widenOperands(const Chip &chip, tile::DotOp dot) {
   for (Value operand : {dot.getLhs(), dot.getRhs()}) {
     auto type = dyn_cast<RankedTensorType>(operand.getType());
-    if (type && isa<Float8E4M3FNType>(type.getElementType()) &&
+    if (type && chip.isOwnFloat8(type.getElementType()))
+      continue;
+    if (type &&
+        isa<Float8E4M3FNType, Float8E4M3FNUZType>(type.getElementType()) &&
         operand.hasOneUse() &&
         isa_and_present<tile::LoadOp, arith::TruncFOp>(operand.getDefiningOp()))
       operand.setType(type.clone(Float16Type::get(dot.getContext())));

@@ -1,12 +1,33 @@
-//===- SharedTile.cpp - A 16-bit tile in shared memory --------------------===//
+//===- SharedTile.cpp - A tile in shared memory ---------------------------===//
 
 #include "flashmsa/Target/Lockstep/SharedTile.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::lockstep;
+
+static int64_t countElementBytes(Type tile) {
+  auto shared = dyn_cast<tile::SharedType>(tile);
+  Type element = shared ? shared.getElementType()
+                        : cast<ShapedType>(tile).getElementType();
+  return element.getIntOrFloatBitWidth() / 8;
+}
+
+int64_t lockstep::getSharedBytes(Type tile) {
+  return getSharedBytes(tile::getShape(tile), countElementBytes(tile));
+}
+
+Slabs::Slabs(Type tile, Swizzle widest)
+    : shape(tile::getShape(tile)), elementBytes(countElementBytes(tile)),
+      swizzle(widest) {
+  if (shape.rows > 1)
+    swizzle.slabBytes =
+        std::gcd(widest.slabBytes, getSharedBytes(tile) / shape.rows);
+}
 
 Value lockstep::toSharedPointer(Expr address) {
   Emitter &e = address.getEmitter();
@@ -21,23 +42,24 @@ struct SplitOffset {
 };
 } // namespace
 
-static SplitOffset getOffset(Expr row, Expr column, int64_t height, Swizzle s) {
-  Expr slab = udiv(column, s.getSlabColumns());
+static SplitOffset getOffset(Expr row, Expr column, const Slabs &slabs) {
+  Swizzle s = slabs.swizzle;
+  Expr slab = udiv(column, slabs.getColumns());
   Expr twist =
       urem(udiv(row, s.bankBytes / s.slabBytes), s.slabBytes / s.unitBytes);
-  return {(slab * height + row) * s.slabBytes,
-          urem(column, s.getSlabColumns()) * kElementBytes ^
+  return {(slab * slabs.shape.rows + row) * s.slabBytes,
+          urem(column, slabs.getColumns()) * slabs.elementBytes ^
               twist * s.unitBytes};
 }
 
 SharedTile::Cursor SharedTile::from(Expr row, Expr column) const {
-  auto [outer, inner] = getOffset(row, column, shape.rows, swizzle);
+  auto [outer, inner] = getOffset(row, column, slabs);
   return {*this, outer + inner};
 }
 
 Expr SharedTile::Cursor::at(int64_t rows, int64_t columns) const {
   Emitter &e = address.getEmitter();
-  auto [outer, inner] = getOffset(e.i32(rows), e.i32(columns), height, swizzle);
+  auto [outer, inner] = getOffset(e.i32(rows), e.i32(columns), slabs);
   return address + (own ^ inner) + outer;
 }
 

@@ -1,6 +1,6 @@
 """Deals random matrices to the lanes of a wave as AMD's tables say, with their product.
 
-usage: mfma.py TABLES DIRECTORY
+usage: mfma.py TABLES INSTRUCTION DIRECTORY
 """
 
 import csv
@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from random import Random
 
-tables, directory = map(Path, sys.argv[1:])
+tables, instruction, directory = map(Path, sys.argv[1:])
+depth = int(re.search(r"32x32x(\d+)", instruction.name)[1])
 random = Random(0)
 
 
@@ -19,7 +20,7 @@ def draw(rows, columns):
 
 
 def save(name, operand, matrix):
-    with (tables / f"v_mfma_f32_32x32x8_bf16.{operand}.csv").open() as file:
+    with (tables / f"{instruction}.{operand}.csv").open() as file:
         lanes = [row[1:] for row in csv.reader(file)][1:]
     places = [map(int, re.findall(r"\d+", cell)) for lane in lanes for cell in lane]
     values = [matrix[i][j] for i, j in places]
@@ -32,8 +33,8 @@ def save(name, operand, matrix):
     )
 
 
-a, b, c = draw(32, 8), draw(8, 32), draw(32, 32)
-d = [[c[i][j] + sum(a[i][k] * b[k][j] for k in range(8)) for j in range(32)] for i in range(32)]
+a, b, c = draw(32, depth), draw(depth, 32), draw(32, 32)
+d = [[c[i][j] + sum(a[i][k] * b[k][j] for k in range(depth)) for j in range(32)] for i in range(32)]
 directory.mkdir(exist_ok=True)
 save("a", "A", a)
 save("b", "B", b)

@@ -25,7 +25,9 @@ def FlashMSATile : Pass<"flashmsa-tile"> {
            "Doublings by which a row's maximum may grow before the output is "
            "rescaled, at most 15">,
     Option<"split", "split", "bool", "true",
-           "Let a held tile run as several parts, which are joined afterwards">
+           "Let a held tile run as several parts, which are joined afterwards">,
+    Option<"fnuzDots", "fnuz-dots", "bool", "false",
+           "Multiply f8E4M3FNUZ as it is, where f8E4M3FN would be">
   ];
   let dependentDialects = [
     "arith::ArithDialect", "bufferization::BufferizationDialect",

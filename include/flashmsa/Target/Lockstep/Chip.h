@@ -9,8 +9,12 @@
 
 namespace mlir::flashmsa::lockstep {
 
-/// A dot of 16-bit tiles, in one thread. Tiles in registers are given as the
-/// pieces of their fragments.
+/// A dot, in one thread. Tiles in registers are given as the pieces of their
+/// fragments.
+///
+/// One of FP8 has two forms: a left factor in registers with a right one that
+/// is not transposed, or a left one in shared memory with a right one that is.
+/// Its depth is a multiple of 32.
 struct Dot {
   struct Factor {
     /// Without it, the tile is in `pieces`. Only the left one may be.
@@ -39,6 +43,9 @@ struct Dot {
   }
 };
 
+/// The format of FP8 that a GPU's dots take. Any other is widened to f16.
+enum class Float8 : uint8_t { None, Fn, Fnuz };
+
 /// The sizes of a GPU.
 struct Sizes {
   /// A thread has fewer than 64 columns, whose flags it keeps in one integer.
@@ -62,6 +69,7 @@ struct Sizes {
   Swizzle swizzle;
   /// The streamed data that the cache keeps.
   int64_t cacheMib;
+  Float8 float8 = Float8::None;
 };
 
 /// Copies from global to shared memory that bypass registers.
@@ -103,6 +111,10 @@ public:
   }
   /// Returns the elements of the result's fragment.
   virtual SmallVector<Value> multiply(const Dot &dot) const = 0;
+  /// Whether `element` is the FP8 that its dots take.
+  bool isOwnFloat8(Type element) const;
+  /// Four f32s within the range of that format, rounded to it, as an i32.
+  virtual Expr narrow(ArrayRef<Expr> four) const { return {}; }
   /// An integer with a bit from each lane of the warp.
   virtual Expr ballot(Expr bit) const = 0;
   /// Null if tiles must travel through registers.

@@ -16,7 +16,8 @@ def LockstepSchedule : Lockstep_Pass<"lockstep-schedule"> {
   let description = [{
     Every warp both copies and computes. Tiles in registers take the layout of
     the chip's accumulator, which is also that of a dot's left operand. FP8
-    operands are widened to f16. An option left at -1 is chosen by the pass.
+    operands are widened to f16, unless the chip multiplies their format. An
+    option left at -1 is chosen by the pass.
   }];
   let options = [
     chip,

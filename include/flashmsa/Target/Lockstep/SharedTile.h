@@ -1,4 +1,4 @@
-//===- SharedTile.h - A 16-bit tile in shared memory ------------*- C++ -*-===//
+//===- SharedTile.h - A tile in shared memory -------------------*- C++ -*-===//
 
 #ifndef FLASHMSA_TARGET_LOCKSTEP_SHAREDTILE_H
 #define FLASHMSA_TARGET_LOCKSTEP_SHAREDTILE_H
@@ -7,7 +7,6 @@
 
 namespace mlir::flashmsa::lockstep {
 
-constexpr int64_t kElementBytes = 2;
 /// On the GPUs of both vendors.
 constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 
@@ -16,17 +15,28 @@ constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 /// fill the banks lies in banks of its own.
 struct Swizzle {
   int64_t slabBytes, unitBytes, bankBytes;
-
-  int64_t getSlabColumns() const { return slabBytes / kElementBytes; }
 };
 
-/// The bytes of a 16-bit tile, or of a tile of one row, which is of f32 and
-/// lies there plainly. Dots may read on to a multiple of 64 columns.
-constexpr int64_t getSharedBytes(tile::Shape shape) {
+/// The bytes of a tile. One of one row is of f32, and lies there plainly. In
+/// any other, dots may read on to a multiple of 64 columns.
+constexpr int64_t getSharedBytes(tile::Shape shape, int64_t elementBytes = 2) {
   return shape.rows == 1
              ? shape.columns * 4
-             : shape.rows * llvm::alignTo<64>(shape.columns) * kElementBytes;
+             : shape.rows * llvm::alignTo<64>(shape.columns) * elementBytes;
 }
+int64_t getSharedBytes(Type tile);
+
+/// How a tile of 16 bits or of FP8 lies in shared memory.
+struct Slabs {
+  /// Narrows the slabs of `widest` if the tile's rows would not fill them.
+  Slabs(Type tile, Swizzle widest);
+
+  int64_t getColumns() const { return swizzle.slabBytes / elementBytes; }
+
+  tile::Shape shape;
+  int64_t elementBytes;
+  Swizzle swizzle;
+};
 
 /// A pointer to shared memory, from an i32.
 Value toSharedPointer(Expr address);
@@ -46,20 +56,17 @@ struct SharedTile {
   private:
     friend SharedTile;
     Cursor(const SharedTile &tile, Expr own)
-        : address(tile.address), own(own), height(tile.shape.rows),
-          swizzle(tile.swizzle) {}
+        : address(tile.address), own(own), slabs(tile.slabs) {}
 
     Expr address, own;
-    int64_t height;
-    Swizzle swizzle;
+    Slabs slabs;
   };
 
   /// Takes i32s.
   Cursor from(Expr row, Expr column) const;
 
   Expr address;
-  tile::Shape shape;
-  Swizzle swizzle;
+  Slabs slabs;
 };
 
 } // namespace mlir::flashmsa::lockstep
