@@ -30,16 +30,19 @@ def main() -> None:
         parser.error("this needs a GPU")
 
     x = torch.randn(args.megabytes << 18, device="cuda")
-    copy = sum(_kernel_ms(x.clone))
+    copy = sum(ms for _, ms in _kernel_ms(x.clone))
     print(f"{torch.cuda.get_device_name()}; a copy of {args.megabytes} MB takes {copy:.3f} ms\n")
     print("| selection | compaction, ms | of a copy's bandwidth | expansion, ms |")
     print("|---" * 4 + "|")
-    for name, data, selection in _cases(x):
-        times = _measure(data, selection)
+    profiles = {name: _measure(data, selection) for name, data, selection in _cases(x)}
+    for name, kernels in profiles.items():
+        times = [ms for _, ms in kernels]
         compaction, expansion = sum(times[:-EXPANDING_KERNELS]), sum(times[-EXPANDING_KERNELS:])
         print(f"| {name} | {compaction:.3f} | {copy / compaction:.0%} | {expansion:.3f} |")
-        if args.verbose:
-            print(" ".join(f"{time:.3f}" for time in times))
+    if args.verbose:
+        for name, kernels in profiles.items():
+            print(f"\n{name}, each kernel in ms:")
+            print("\n".join(f"  {ms:.4f} {kernel}" for kernel, ms in kernels))
 
 
 def _cases(x: Tensor) -> Iterator[tuple[str, Tensor, dict[str, Any]]]:
@@ -54,7 +57,7 @@ def _cases(x: Tensor) -> Iterator[tuple[str, Tensor, dict[str, Any]]]:
     yield "f32, top 1%", x, {"top_k": 0.01}
 
 
-def _measure(x: Tensor, selection: dict[str, Any]) -> list[float]:
+def _measure(x: Tensor, selection: dict[str, Any]) -> list[tuple[str, float]]:
     (alone,) = distributed.Communicator.for_threads(1)
     call = lambda: distributed.sparse_all_gather(x, group=alone, **selection)
     kept, residual = call()
@@ -63,14 +66,15 @@ def _measure(x: Tensor, selection: dict[str, Any]) -> list[float]:
     return _kernel_ms(call)
 
 
-def _kernel_ms(work: Callable[[], object]) -> list[float]:
-    """The median time of each kernel, in their order."""
+def _kernel_ms(work: Callable[[], object]) -> list[tuple[str, float]]:
+    """The name and the median time of each kernel, in their order."""
     work()
-    times = own_times(profile(work, RUNS))
+    spans = profile(work, RUNS)
+    times = own_times(spans)
     kernels, lost = divmod(len(times), RUNS)
     if lost or not kernels:
         raise RuntimeError(f"the profile has {len(times)} kernels for {RUNS} equal calls")
-    return [statistics.median(times[n::kernels]) for n in range(kernels)]
+    return [(spans[n].name, statistics.median(times[n::kernels])) for n in range(kernels)]
 
 
 if __name__ == "__main__":

@@ -41,6 +41,9 @@ target_link_libraries(runtime-test PRIVATE FlashMSARuntime Threads::Threads)
 add_executable(nccl-test Runtime/NcclTest.cpp)
 target_link_libraries(nccl-test PRIVATE flashmsa Threads::Threads)
 
+add_executable(waits-test Runtime/WaitsTest.cpp)
+target_link_libraries(waits-test PRIVATE flashmsa Threads::Threads ${CMAKE_DL_LIBS})
+
 add_executable(capi-test CAPI/CompilerTest.c)
 target_link_libraries(capi-test PRIVATE flashmsa Threads::Threads)
 

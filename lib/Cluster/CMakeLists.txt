@@ -1,9 +1,14 @@
 flashmsa_library(FlashMSACluster
+  Bounds.cpp
   ClusterEmitter.cpp
+  Compaction.cpp
+  Contacts.cpp
   Entries.cpp
   LowerCollectives.cpp
+  Magnitudes.cpp
   Messages.cpp
   Positions.cpp
+  Runs.cpp
   ShardAttention.cpp
   Slots.cpp
   Survey.cpp

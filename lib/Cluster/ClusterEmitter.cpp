@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -13,6 +14,18 @@ namespace mlir::flashmsa::cluster {
 
 int64_t getByteWidth(Type element) {
   return element.getIntOrFloatBitWidth() / 8;
+}
+
+MemRefType getStridedType(ShapedType vector) {
+  return MemRefType::get(vector.getShape(), vector.getElementType(),
+                         StridedLayoutAttr::get(vector.getContext(),
+                                                ShapedType::kDynamic,
+                                                {ShapedType::kDynamic}));
+}
+
+Expr countBits(Expr word) {
+  Emitter &e = word.getEmitter();
+  return e.make<math::CtPopOp>(word).to(e.getI32Type());
 }
 
 Expr ClusterEmitter::load(Value shaped, ArrayRef<Expr> at) {
@@ -26,11 +39,11 @@ void ClusterEmitter::store(Expr value, Value buffer, ArrayRef<Expr> at) {
                           toValues(at));
 }
 
-void ClusterEmitter::addAtomically(Expr value, Value buffer,
+Expr ClusterEmitter::addAtomically(Expr value, Value buffer,
                                    ArrayRef<Expr> at) {
-  memref::AtomicRMWOp::create(*this, arith::AtomicRMWKind::addi,
-                              value.to(getElementTypeOrSelf(buffer)), buffer,
-                              toValues(at));
+  return make<memref::AtomicRMWOp>(arith::AtomicRMWKind::addi,
+                                   value.to(getElementTypeOrSelf(buffer)),
+                                   buffer, toValues(at));
 }
 
 void ClusterEmitter::clear(Value buffer) {
@@ -43,6 +56,12 @@ void ClusterEmitter::repeat(Expr count, function_ref<void(Expr)> body) {
     body(n);
     return Exprs{};
   });
+}
+
+/// A loop of one point would fold away, and leave its body to the host.
+void ClusterEmitter::forEachWarp(Expr count, function_ref<void(Expr)> body) {
+  parallel(max(count, 2),
+           [&](ArrayRef<Expr> n) { when(n[0] < count, [&] { body(n[0]); }); });
 }
 
 Expr ClusterEmitter::sumInLanes(Type type, Term begin, Expr end,
@@ -67,6 +86,13 @@ Value ClusterEmitter::allocateFor(Type type, ArrayRef<Expr> sizes) {
       dynamic);
 }
 
+Value ClusterEmitter::allocateStrided(Type type, Expr size) {
+  MemRefType strided = getStridedType(cast<ShapedType>(type));
+  SmallVector<Value> dynamic(strided.getNumDynamicDims(), size);
+  return memref::AllocOp::create(*this, strided, dynamic,
+                                 toValues({index(0), index(1)}));
+}
+
 Value ClusterEmitter::allocateOnHost(Expr size, Type element) {
   return memref::AllocaOp::create(
       *this, MemRefType::get(ShapedType::kDynamic, element), Value(size));
@@ -82,14 +108,19 @@ Expr ClusterEmitter::getAddress(Value buffer) {
   return make<memref::ExtractAlignedPointerAsIndexOp>(buffer);
 }
 
-Expr ClusterEmitter::makeSignature(runtime::Collective collective,
-                                   ArrayRef<Expr> fields) {
-  constexpr int64_t kWords = 1 + runtime::Signature::kFields;
+Exprs ClusterEmitter::spellSignature(runtime::Collective collective,
+                                     ArrayRef<Expr> fields) {
   Exprs words = {i64(llvm::to_underlying(collective))};
   words.append(fields.begin(), fields.end());
-  words.resize(kWords, i64(0));
-  Value buffer = allocateOnHost(index(kWords), getI64Type());
-  for (int64_t n : llvm::seq(kWords))
+  words.resize(1 + runtime::Signature::kFields, i64(0));
+  return words;
+}
+
+Expr ClusterEmitter::makeSignature(runtime::Collective collective,
+                                   ArrayRef<Expr> fields) {
+  Exprs words = spellSignature(collective, fields);
+  Value buffer = allocateOnHost(index(std::ssize(words)), getI64Type());
+  for (int64_t n : llvm::seq(std::ssize(words)))
     store(words[n], buffer, index(n));
   return getAddress(buffer);
 }

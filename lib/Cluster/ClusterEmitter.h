@@ -24,10 +24,13 @@ public:
   }
   /// Converts `value` to the buffer's element type.
   void store(Expr value, Value buffer, ArrayRef<Expr> at);
-  void addAtomically(Expr value, Value buffer, ArrayRef<Expr> at);
+  /// Returns what was there before.
+  Expr addAtomically(Expr value, Value buffer, ArrayRef<Expr> at);
   void clear(Value buffer);
 
   void repeat(Expr count, function_ref<void(Expr)> body);
+  /// A parallel loop whose body may share loops of its own among the lanes.
+  void forEachWarp(Expr count, function_ref<void(Expr)> body);
   /// The sum of the integers of `type` that `term` gives from `begin` up to
   /// `end`, shared among the lanes.
   Expr sumInLanes(Type type, Term begin, Expr end,
@@ -35,13 +38,16 @@ public:
 
   /// A buffer for a tensor of `type`, whose dynamic sizes are among `sizes`.
   Value allocateFor(Type type, ArrayRef<Expr> sizes);
+  /// The same with any strides, so that a function's result needs no copy.
+  Value allocateStrided(Type type, Expr size);
   Value allocateOnHost(Expr size, Type element);
   /// The caller must not write `buffer` afterwards.
   Value toTensor(Value buffer);
 
   /// Of a contiguous buffer, as an index.
   Expr getAddress(Value buffer);
-  /// The address of a `runtime::Signature`.
+  /// The words of a `runtime::Signature`, and the address of one.
+  Exprs spellSignature(runtime::Collective collective, ArrayRef<Expr> fields);
   Expr makeSignature(runtime::Collective collective, ArrayRef<Expr> fields);
   /// A number that differs between the float types.
   Expr identify(Type element);
@@ -58,6 +64,10 @@ private:
 };
 
 int64_t getByteWidth(Type element);
+/// A buffer of the shape `vector`, which has one axis, with any stride.
+MemRefType getStridedType(ShapedType vector);
+/// As an i32.
+Expr countBits(Expr word);
 
 /// Makes the arguments of `function` that have the type `handle` i64. Fails if
 /// another op than one that `isUser` takes such a handle, or if any op gives

@@ -2,9 +2,12 @@
 //
 // There are two steps: `reduce` brings each chunk's entries to its owner, and
 // `gather` brings each rank's entries to all. An all-reduce takes both.
+// The host waits once, to read the contacts. By then those of an all-reduce
+// have the counts of its first step, and bounds on those of its second.
 //
 //===----------------------------------------------------------------------===//
 
+#include "Bounds.h"
 #include "Messages.h"
 #include "flashmsa/Cluster/Passes.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
@@ -15,6 +18,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::flashmsa {
@@ -39,8 +43,8 @@ public:
     int64_t kind = selection.topK ? 1 : selection.mask ? 2 : 0;
     group = {communicator, e.query("Rank", communicator),
              e.query("Ranks", communicator),
-             e.makeSignature(collective, {e.identify(element), length,
-                                          e.index(block), e.index(kind)})};
+             e.spellSignature(collective, {e.identify(element), length,
+                                           e.index(block), e.index(kind)})};
 
     Expr count = ceilDiv(length, block);
     check(count <= kMaxExtent, "there are over " + Twine(kMaxExtent) +
@@ -50,46 +54,73 @@ public:
             "the mask needs an element for each entry");
     if (selection.topK)
       check(selection.topK >= 0, "top_k is negative");
-    residual = e.allocateFor(input.getType(), length);
+    residual = e.allocateStrided(input.getType(), length);
   }
 
   void reduceScatter() {
     check(eq(length % (group.ranks * block), 0),
           "the length is not a multiple of the block times the ranks");
     Value output = allocateOutput(length / group.ranks);
-    reduce(output);
+    Contacts contacts(e, group);
+    Messages messages = scatter(contacts);
+    messages.announce();
+    contacts.read();
+    messages.exchange();
+    reduce(messages, output);
     finish(output);
   }
 
   void allGather() {
     Value output = allocateOutput(length * group.ranks);
-    gather(input, selection, residual, output);
+    Contacts contacts(e, group);
+    Messages messages = broadcast(contacts, input, selection, residual);
+    messages.announce();
+    contacts.read();
+    messages.exchange();
+    gather(messages, length, output);
     finish(output);
   }
 
   void allReduce() {
-    Expr share = cut(input, group.ranks).perChunk * block;
+    bool isTopK = static_cast<bool>(selection.topK);
+    Expr perChunk = cut(input, group.ranks).perChunk, share = perChunk * block;
     Value sums = e.allocate(share, {}, element),
           output = allocateOutput(length);
-    Expr received = reduce(sums);
-    if (!selection.topK) {
-      gather(sums, {}, /*rest=*/nullptr, output);
-      return finish(output);
-    }
+    Contacts contacts(e, group);
+    Messages terms = scatter(contacts);
+    terms.announce(isTopK ? group.ranks : Expr());
+    tradeBounds(e, group, contacts, terms.getCompaction(), perChunk, isTopK);
+    contacts.read();
+    terms.exchange();
+    reduce(terms, sums);
 
-    // These quotas add up to about k, however the entries lie among the owners.
-    Value rest = e.allocate(share, {}, element);
-    gather(sums, {{}, ceilDiv(received, group.ranks), {}}, rest, output);
+    Selection chosen;
+    Value rest;
+    if (isTopK) {
+      chosen.topK = getQuota(
+          group, contacts.reduceOnHost(Contacts::kTheirCount, operator+));
+      rest = e.allocate(share, {}, element);
+    }
+    Messages totals = broadcast(contacts, sums, chosen, rest);
+    totals.exchangeWithinBounds();
+    gather(totals, share, output);
+    if (isTopK)
+      addToResidual(rest);
+    finish(output);
+  }
+
+private:
+  /// `rest` is for this rank's chunk.
+  void addToResidual(Value rest) {
+    Expr share = e.dim(rest, 0);
     Expr start = group.rank * share;
     e.parallel(min(share, length - start), [&](ArrayRef<Expr> n) {
       Expr sum =
           toF32(e.load(residual, start + n[0])) + toF32(e.load(rest, n[0]));
       e.store(sum, residual, start + n[0]);
     });
-    finish(output);
   }
 
-private:
   void check(Expr condition, const Twine &message) {
     require(condition, op->getName().getStringRef() + ": " + message);
   }
@@ -99,11 +130,19 @@ private:
     return {data, block, size, count, chunks, ceilDiv(count, chunks)};
   }
 
-  /// Fills `sums` with those of this rank's chunk, and returns how many entries
-  /// went into them.
-  Expr reduce(Value sums) {
-    Messages messages(e, group, Messages::Kind::Scatter,
-                      cut(input, group.ranks), selection, residual);
+  Messages scatter(const Contacts &contacts) {
+    return Messages(e, group, contacts, Messages::Kind::Scatter,
+                    cut(input, group.ranks), selection, residual);
+  }
+
+  Messages broadcast(const Contacts &contacts, Value part,
+                     const Selection &chosen, Value rest) {
+    return Messages(e, group, contacts, Messages::Kind::Broadcast,
+                    cut(part, e.index(1)), chosen, rest);
+  }
+
+  /// Fills `sums` with those of this rank's chunk.
+  void reduce(const Messages &messages, Value sums) {
     Value wide =
         element.isF32() ? sums : e.allocate(e.dim(sums, 0), {}, e.getF32Type());
     e.clear(wide);
@@ -113,14 +152,11 @@ private:
     if (wide != sums)
       e.parallel(e.dim(sums, 0),
                  [&](ArrayRef<Expr> n) { e.store(e.load(wide, n), sums, n); });
-    return messages.countKept();
   }
 
-  /// Fills `output` with what each rank keeps of its `part`, as far as it goes.
-  void gather(Value part, const Selection &chosen, Value rest, Value output) {
-    Messages messages(e, group, Messages::Kind::Broadcast,
-                      cut(part, e.index(1)), chosen, rest);
-    Expr size = e.dim(part, 0), total = e.dim(output, 0);
+  /// Fills `output` with a part of `size` from each rank, as far as it goes.
+  void gather(const Messages &messages, Expr size, Value output) {
+    Expr total = e.dim(output, 0);
     e.clear(output);
     messages.visitTogether([&](Expr peer, Expr n, Expr x) {
       Expr at = peer * size + n;

@@ -1,156 +1,287 @@
 //===- TopK.cpp - Finding the k largest entries ---------------------------===//
 //
-// A radix selection. An entry's key is its magnitude and then the complement of
-// its index, so no two are equal. Each pass counts the next digit of the keys
-// that begin as the cut does, and extends the cut by one digit. Once the cut
-// splits no bin, the passes that remain read nothing.
+// An entry's key is its magnitude and then its distance from the last entry, so
+// no two are equal. A pass has a range of keys. It counts those above that, and
+// sorts those within into bins, each of which has a bucket for its first keys.
+// If the kth key's bin fits its bucket, a search there ends the selection, and
+// the passes that remain read nothing. Otherwise that bin is the next range.
 //
-// The first digit would take an atomic for every entry. So a pass over a sample
-// first guesses a floor, below which keys are not counted. If too few lie above
-// it, the next pass counts that digit again, with no floor.
+// The first range is guessed from a sample, so one pass usually does, with an
+// atomic for few of the entries. After a wrong guess the next range is all that
+// lies above it or below it.
 //
 //===----------------------------------------------------------------------===//
 
 #include "TopK.h"
 
+#include "flashmsa/Analysis/TilePlan.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
 namespace mlir::flashmsa::cluster {
 
-constexpr int64_t kIndexBits = 31, kKeyBits = 62, kDigitBits = 11;
-constexpr int64_t kBins = 1 << kDigitBits;
-/// One for each digit, one for the sample, and one for a wrong guess.
-constexpr int64_t kPasses = llvm::divideCeil(kKeyBits, kDigitBits) + 2;
-/// A prime, so that the sample seldom falls in step with a tensor's rows.
-constexpr int64_t kSampleStep = 257, kSampleMargin = 32;
-/// Copies of the histogram, so that atomics seldom meet.
-constexpr int64_t kMostCopies = 64, kEntriesForCopy = 1 << 16;
-/// Points are few enough that a pass which reads nothing is soon over.
-constexpr int64_t kEntriesAtOnce = 8, kMostPoints = 1 << 19;
+constexpr int64_t kBinBits = 11, kBins = 1 << kBinBits;
+/// After those of the bins come a few that share the keys above the range.
+constexpr int64_t kCounters = kBins + kLanes;
+/// Counters lie 32 bytes apart, so that their atomics do not meet.
+constexpr int64_t kCounterStride = 8;
+/// A bucket has room for one in 2^14 of the entries, within limits.
+constexpr int64_t kBucketShareBits = 14, kLeastBucketBits = 3,
+                  kMostBucketBits = 11;
+/// Steps are odd, so that the sample seldom falls in step with a tensor's rows.
+constexpr int64_t kMostSamples = 1 << 15, kLeastSampleStep = 257;
+/// The guess allows for so many standard deviations, and as many samples more.
+constexpr double kMargin = 4;
+/// Few enough that a pass which reads nothing is soon over.
+constexpr int64_t kMostWarps = 8192;
 
-/// The state: the cut so far, its bits that are still open, how many of the
-/// keys that begin with it are still wanted, and the floor. Its second row is a
-/// copy from before the pass.
-enum TopK::Field : uint8_t { kCut, kOpen, kWanted, kFloor, kFields };
-constexpr int64_t kNow = 0, kBefore = 1;
+/// The cut, and the bin to search for it: its size, and the cut's rank in it.
+enum TopK::Field : uint8_t { kCut, kBin, kSize, kRank, kFields };
 
-static Expr getKey(Expr entry, Expr magnitude) {
-  Type i64 = entry.getEmitter().getI64Type();
-  return magnitude.to(i64) << kIndexBits | (INT32_MAX - entry).to(i64);
+static Expr countDigits(Expr x) {
+  return 64 - x.getEmitter().make<math::CountLeadingZerosOp>(x);
 }
 
-static Expr getShift(Expr open) { return max(open - kDigitBits, 0); }
+/// The keys from `low` up to `high`, in bins of 2^`shift`.
+struct TopK::Range {
+  Expr low, high, shift;
 
-TopK::TopK(ClusterEmitter &e, Expr count, Expr k,
-           function_ref<Expr(Expr)> getMagnitude)
-    : e(e), k(k), state(e.allocate({}, {2, kFields}, e.getI64Type())),
-      histograms(e.allocate(clamp(udiv(count, kEntriesForCopy), 1, kMostCopies),
-                            {kBins}, e.getI32Type())),
-      totals(e.allocate({}, {kBins}, e.getI32Type())) {
-  e.clear(histograms);
-  e.parallel(e.index(1), [&](ArrayRef<Expr>) {
-    set(kNow, kCut, e.i64(0));
-    set(kNow, kOpen, e.i64(kKeyBits));
-    set(kNow, kWanted, select(k < count, k, 0));
-    set(kNow, kFloor, e.i64(0));
-  });
-  e.repeat(e.index(kPasses), [&](Expr pass) {
-    Expr step = select(eq(pass, 0), e.index(kSampleStep), 1);
-    countDigits(ceilDiv(count, step), step, getMagnitude);
-    addHistograms();
-    chooseDigit(/*isSample=*/eq(pass, 0));
-  });
-}
+  Expr isOpen() const { return low < high; }
+  Expr getBin(Expr key) const {
+    return ((key - low) >> shift).to(key.getEmitter().getIndexType());
+  }
+  Expr getStart(Expr bin) const {
+    return min(low + (bin.to(low.getType()) << shift), high);
+  }
+};
 
-Expr TopK::get(int64_t row, Field field) const {
-  return e.load(state, {e.index(row), e.index(field)});
-}
+TopK::TopK(ClusterEmitter &e, const Magnitudes &magnitudes, Expr k)
+    : e(e), magnitudes(magnitudes), k(k),
+      count(magnitudes.getSource().getSize()),
+      indexBits(countDigits(max(count - 1, 0).to(e.getI64Type()))),
+      leastKey(1 << indexBits), endKey(leastKey << magnitudes.getWidth()) {
+  Type index = e.getIndexType(), i64 = e.getI64Type();
+  Expr bucketBits =
+      clamp(indexBits - kBucketShareBits, kLeastBucketBits, kMostBucketBits);
+  // Enough for a bin to fit its bucket, after the sample and a wrong guess.
+  Expr passes =
+      2 + ceilDiv(indexBits + magnitudes.getWidth() - bucketBits, kBinBits)
+              .to(index);
+  result = e.allocate({}, {kFields}, i64);
+  ranges = e.allocate(passes + 1, {2}, i64);
+  counters = e.allocate(passes, {kCounters, kCounterStride}, e.getI32Type());
+  buckets = e.allocate({e.index(kBins), (1 << bucketBits).to(index)}, {}, i64);
 
-void TopK::set(int64_t row, Field field, Expr value) const {
-  e.store(value, state, {e.index(row), e.index(field)});
-}
-
-/// Of `count` entries that lie `step` apart.
-void TopK::countDigits(Expr count, Expr step,
-                       function_ref<Expr(Expr)> getMagnitude) const {
-  Expr points = min(ceilDiv(count, kEntriesAtOnce), kMostPoints);
-  Expr copies = e.dim(histograms, 0);
-  e.parallel(points, [&](ArrayRef<Expr> point) {
-    Expr open = get(kNow, kOpen), shift = getShift(open);
-    Expr low = max(get(kNow, kCut), get(kNow, kFloor));
-    Expr high = get(kNow, kCut) + (e.i64(1) << open);
-    Expr copy = urem(point[0], copies);
-    auto countSome = [&](Expr first, ArrayRef<Expr>) {
-      SmallVector<std::pair<Expr, Expr>> keys;
-      for (int64_t n : llvm::seq(kEntriesAtOnce)) {
-        Expr wanted = first + n * points, entry = min(wanted, count - 1) * step;
-        Expr magnitude = getMagnitude(entry), key = getKey(entry, magnitude);
-        keys.emplace_back(key, (wanted < count) & (magnitude > 0) &
-                                   (key >= low) & (key < high));
-      }
-      for (auto [key, counts] : keys)
-        e.when(counts, [&] {
-          Expr digit = (key & ((e.i64(1) << open) - 1)) >> shift;
-          e.addAtomically(e.i32(1), histograms,
-                          {copy, digit.to(e.getIndexType())});
-        });
-      return Exprs{};
-    };
-    e.forLoop(point[0], select(get(kNow, kWanted) > 0, count, 0),
-              points * kEntriesAtOnce, {}, countSome);
-  });
-}
-
-/// Also clears them, copies the state, and takes the floor away.
-void TopK::addHistograms() const {
-  Expr copies = e.dim(histograms, 0);
-  e.parallel(e.index(kBins), [&](ArrayRef<Expr> bin) {
-    Expr total = e.sumInLanes(e.getI32Type(), 0, copies, [&](Expr copy) {
-      Expr part = e.load(histograms, {copy, bin[0]});
-      e.store(e.i32(0), histograms, {copy, bin[0]});
-      return part;
+  start();
+  e.when((k > 0) & (k < count), [&] {
+    guessRange();
+    e.repeat(passes - 1, [&](Expr n) {
+      countKeys(n + 1);
+      narrowRange(n + 1);
     });
-    e.store(total, totals, bin);
-    e.when(eq(bin[0], 0), [&] {
-      for (Field field : {kCut, kOpen, kWanted, kFloor})
-        set(kBefore, field, get(kNow, field));
-      set(kNow, kFloor, e.i64(0));
-    });
+    searchBucket();
   });
 }
 
-void TopK::chooseDigit(Expr isSample) const {
+Expr TopK::get(Field field) const { return e.load(result, e.index(field)); }
+
+void TopK::set(Field field, Expr value) const {
+  e.store(value, result, e.index(field));
+}
+
+TopK::Range TopK::getRange(Expr pass) const {
+  Expr low = e.load(ranges, {pass, e.index(0)}),
+       high = e.load(ranges, {pass, e.index(1)});
+  return {low, high, max(countDigits(high - low - 1) - kBinBits, 0)};
+}
+
+void TopK::setRange(Expr pass, Expr low, Expr high) const {
+  e.store(low, ranges, {pass, e.index(0)});
+  e.store(high, ranges, {pass, e.index(1)});
+}
+
+Expr TopK::getKey(Expr entry, Expr magnitude) const {
   Type i64 = e.getI64Type();
-  e.parallel(e.index(kBins), [&](ArrayRef<Expr> bin) {
-    Expr size = e.load(totals, bin).to(i64);
-    // With too few entries, the lowest bin takes them all.
-    Expr isLast = eq(bin[0], 0) & eq(get(kBefore, kFloor), 0);
-    e.when((size > 0) | isLast, [&] {
-      Expr above = e.sumInLanes(e.getI32Type(), bin[0] + 1, e.index(kBins),
-                                [&](Expr n) { return e.load(totals, n); });
-      Expr all = get(kBefore, kWanted);
-      Expr sampled = udiv(all + all / 4, kSampleStep) + kSampleMargin;
-      Expr wanted = select(isSample, sampled, all) - above.to(i64);
-      Expr shift = getShift(get(kBefore, kOpen));
-      Expr cut = get(kBefore, kCut) | bin[0].to(i64) << shift;
-      Expr isChosen = (wanted > 0) & ((wanted <= size) | isLast);
-      e.when(isChosen & isSample, [&] { set(kNow, kFloor, cut); });
-      e.when(isChosen & ~isSample, [&] {
-        set(kNow, kCut, cut);
-        set(kNow, kOpen, shift);
-        set(kNow, kWanted, select(wanted < size, wanted, 0));
+  return magnitude.to(i64) << indexBits | (count - 1 - entry).to(i64);
+}
+
+Expr TopK::getMagnitude(Expr key) const {
+  return (key >> indexBits).to(e.getI32Type());
+}
+
+TopK::Cut TopK::getCut() const {
+  Expr key = get(kCut), last = (count - 1).to(e.getI64Type());
+  return {getMagnitude(key),
+          (last - (key & (leastKey - 1))).to(e.getI32Type())};
+}
+
+Expr TopK::addToCounter(Expr pass, Expr counter, Expr amount) const {
+  return e.addAtomically(amount, counters, {pass, counter, e.index(0)});
+}
+
+Expr TopK::getCounter(Expr pass, Expr counter) const {
+  return e.load(counters, {pass, counter, e.index(0)});
+}
+
+/// The bin of the `wanted`th largest key, and its rank there. With too few keys
+/// it is bin 0, and the rank exceeds its size.
+std::pair<Expr, Expr> TopK::findBin(Expr pass, Expr wanted) const {
+  Expr bin = e.index(0);
+  for (int64_t half = kBins / 2; half > 0; half /= 2) {
+    int64_t lanes = std::min(half, kLanes);
+    Expr upper =
+        e.parallelReduce(lanes, {{e.i32(0), operator+}}, [&](Expr lane) {
+      Expr sum = e.i32(0), first = bin + half + lane;
+      for (int64_t n = 0; n < half; n += lanes)
+        sum = sum + getCounter(pass, first + n);
+      return Exprs{sum};
+        })[0];
+    bin = select(wanted <= upper, bin + half, bin);
+    wanted = select(wanted <= upper, wanted, wanted - upper);
+  }
+  return {bin, wanted};
+}
+
+/// Pass 0 is the sample's. The others have empty ranges until they are needed.
+void TopK::start() const {
+  e.parallel({e.dim(counters, 0), e.index(kCounters)}, [&](ArrayRef<Expr> at) {
+    e.store(e.i32(0), counters, {at[0], at[1], e.index(0)});
+    e.when(eq(at[1], 0), [&] {
+      setRange(at[0], leastKey, select(eq(at[0], 0), endKey, leastKey));
+    });
+    e.when(eq(at[0] + at[1], 0), [&] {
+      set(kCut, select(k > 0, leastKey, endKey - 1));
+      set(kSize, e.i64(0));
+    });
+  });
+}
+
+void TopK::guessRange() const {
+  Expr pass = e.index(0);
+  Expr step = max(udiv(count, kMostSamples) | 1, kLeastSampleStep);
+  e.parallel(ceilDiv(count, step), [&](ArrayRef<Expr> n) {
+    Expr entry = n[0] * step, key = getKey(entry, magnitudes.get(entry));
+    Expr bin = getRange(pass).getBin(key);
+    e.when(key >= leastKey, [&] { addToCounter(pass, bin, e.i32(1)); });
+  });
+
+  Expr expected = toF32(k) / toF32(step);
+  Expr margin = (e.make<math::SqrtOp>(expected) + 1) * kMargin;
+  e.forEachWarp(e.index(2), [&](Expr side) {
+    Expr wanted = select(eq(side, 0), expected + margin, expected - margin);
+    Expr bin = findBin(pass, wanted.to(e.getI32Type())).first;
+    e.store(getRange(pass).getStart(bin + side), ranges, {pass + 1, side});
+  });
+}
+
+/// A lane remembers the last bin whose bucket it found full, and how many keys
+/// it has yet to add to that. So equal entries do not queue for one counter.
+Exprs TopK::addKey(Expr pass, Expr bin, Expr key,
+                   ArrayRef<Expr> backlog) const {
+  Expr full = backlog[0], owed = backlog[1];
+  auto add = [&] {
+    Expr slot = addToCounter(pass, bin, e.i32(1)).to(e.getIndexType());
+    return e.ifElse(
+        slot < e.dim(buckets, 1),
+        [&] {
+          e.store(key, buckets, {bin, slot});
+          return Exprs(backlog);
+        },
+        [&] {
+          e.when(owed > 0, [&] { addToCounter(pass, full, owed); });
+          return Exprs{bin, e.i32(0)};
+        });
+  };
+  return e.ifElse(eq(bin, full), [&] { return Exprs{full, owed + 1}; }, add);
+}
+
+void TopK::countKeys(Expr pass) const {
+  const Flat &source = magnitudes.getSource();
+  Expr segments = Segment::count(source, count);
+  Expr warps = min(segments, kMostWarps);
+  e.forEachWarp(warps, [&](Expr warp) {
+    Range range = getRange(pass);
+    Expr least = getMagnitude(range.low), most = getMagnitude(range.high - 1);
+    auto compare = [&](const Run &, ArrayRef<Expr> values) {
+      SmallVector<Exprs> flags(2);
+      for (Expr value : values) {
+        flags[0].push_back(magnitudes.measure(value) >= least);
+        flags[1].push_back(magnitudes.measure(value) > most);
+      }
+      return flags;
+    };
+    // The state is the number of keys above the range, and the backlog.
+    auto visit = [&](Expr entry, ArrayRef<Expr> state) {
+      Expr key = getKey(entry, magnitudes.get(entry));
+      Exprs next = {state[0] + (key >= range.high).to(e.getI32Type())};
+      ArrayRef<Expr> backlog = state.drop_front();
+      next.append(e.ifElse(
+          (key >= range.low) & (key < range.high),
+          [&] { return addKey(pass, range.getBin(key), key, backlog); },
+          [&] { return Exprs(backlog); }));
+      return next;
+    };
+    auto countInLane = [&](Expr lane) -> Exprs {
+      auto step = [&](Expr number, ArrayRef<Expr> state) {
+        Segment segment(source, e.index(0), count, number);
+        Exprs words = segment.scan(lane, source.allowsWide(), 2, compare);
+        return forEachBit(words[0] & ~words[1],
+                          {state[0] + countBits(words[1]), state[1], state[2]},
+                          [&](Expr bit, ArrayRef<Expr> state) {
+                            return visit(segment.locate(lane, bit), state);
+                          });
+      };
+      Exprs state = e.forLoop(warp, segments, warps,
+                              {e.i32(0), e.index(kBins), e.i32(0)}, step);
+      e.when(state[2] > 0, [&] { addToCounter(pass, state[1], state[2]); });
+      return {state[0]};
+    };
+    e.when(range.isOpen(), [&] {
+      addToCounter(
+          pass, kBins + urem(warp, kLanes),
+          e.parallelReduce(kLanes, {{e.i32(0), operator+}}, countInLane)[0]);
+    });
+  });
+}
+
+void TopK::narrowRange(Expr pass) const {
+  Type i32 = e.getI32Type();
+  e.forEachWarp(e.index(1), [&](Expr) {
+    Range range = getRange(pass);
+    e.when(range.isOpen(), [&] {
+      Expr above = e.sumInLanes(i32, kBins, e.index(kCounters),
+                                [&](Expr n) { return getCounter(pass, n); });
+      auto [bin, rank] = findBin(pass, k.to(i32) - above);
+      Expr size = getCounter(pass, bin);
+      Expr isAbove = rank <= 0, isBelow = rank > size;
+      Expr isWithin = ~isAbove & ~isBelow;
+      Expr fits = size.to(e.getIndexType()) <= e.dim(buckets, 1);
+      e.when(isAbove, [&] { setRange(pass + 1, range.high, endKey); });
+      e.when(isBelow, [&] { setRange(pass + 1, leastKey, range.low); });
+      e.when(isWithin & ~fits, [&] {
+        setRange(pass + 1, range.getStart(bin), range.getStart(bin + 1));
+      });
+      e.when(isWithin & fits, [&] {
+        set(kBin, bin);
+        set(kSize, size);
+        set(kRank, rank);
       });
     });
   });
 }
 
-TopK::Cut TopK::getCut() const {
-  Expr key = select(k > 0, get(kNow, kCut), (int64_t{1} << kKeyBits) - 1);
-  return {(key >> kIndexBits).to(e.getI32Type()),
-          INT32_MAX - (key & INT32_MAX).to(e.getI32Type())};
-}
-
-Expr TopK::Cut::includes(Expr other, Expr otherMagnitude) const {
-  return (otherMagnitude > magnitude) |
-         (eq(otherMagnitude, magnitude) & (other <= entry));
+void TopK::searchBucket() const {
+  Type index = e.getIndexType(), i32 = e.getI32Type();
+  e.forEachWarp(e.dim(buckets, 1), [&](Expr slot) {
+    Expr size = get(kSize).to(index);
+    e.when(slot < size, [&] {
+      Expr bin = get(kBin).to(index), key = e.load(buckets, {bin, slot});
+      Expr rank = e.sumInLanes(i32, 0, size, [&](Expr n) {
+        return (e.load(buckets, {bin, n}) >= key).to(i32);
+      });
+      e.when(eq(rank, get(kRank).to(i32)), [&] { set(kCut, key); });
+    });
+  });
 }
 
 } // namespace mlir::flashmsa::cluster

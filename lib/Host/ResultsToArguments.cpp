@@ -22,6 +22,10 @@ static MemRefType withAnyStrides(MemRefType type) {
       StridedLayoutAttr::get(type.getContext(), ShapedType::kDynamic, strides));
 }
 
+static bool hasAnyStrides(MemRefType type) {
+  return type == withAnyStrides(type);
+}
+
 static Value stripCasts(Value buffer) {
   while (auto cast = buffer.getDefiningOp<memref::CastOp>()) {
     if (!isa<MemRefType>(cast.getSource().getType()))
@@ -34,7 +38,7 @@ static Value stripCasts(Value buffer) {
 static bool acceptsAnyStrides(Operation *user) {
   if (auto cast = dyn_cast<memref::CastOp>(user)) {
     auto type = dyn_cast<MemRefType>(cast.getType());
-    return type && type == withAnyStrides(type);
+    return type && hasAnyStrides(type);
   }
   return isa<linalg::LinalgOp, memref::CopyOp, memref::DimOp, memref::LoadOp,
              memref::StoreOp, func::ReturnOp>(user);
@@ -79,7 +83,8 @@ static void moveToArgument(func::FuncOp function, unsigned n) {
 
   Value result = stripCasts(exit->getOperand(n));
   auto alloc = result.getDefiningOp<memref::AllocOp>();
-  bool inPlace = alloc && llvm::all_of(alloc->getUsers(), acceptsAnyStrides);
+  bool inPlace = alloc && (hasAnyStrides(alloc.getType()) ||
+                           llvm::all_of(alloc->getUsers(), acceptsAnyStrides));
 
   Emitter e(inPlace ? alloc : exit);
   for (int64_t axis : llvm::seq(type.getRank()))
@@ -128,6 +133,19 @@ static void updateArguments(func::FuncOp function) {
     memref::CopyOp::create(e, result, argument);
 }
 
+/// Chooses the layout of a temporary that leaves it open.
+static void makeContiguous(memref::AllocOp alloc) {
+  MemRefType type = alloc.getType();
+  if (!hasAnyStrides(type))
+    return;
+  Emitter e(alloc);
+  Value buffer = memref::AllocOp::create(
+      e, MemRefType::get(type.getShape(), type.getElementType()),
+      alloc.getDynamicSizes());
+  alloc.replaceAllUsesWith(e.make<memref::CastOp>(type, buffer));
+  alloc.erase();
+}
+
 static LogicalResult convertResults(func::FuncOp function) {
   if (failed(verifyEntryPoint(function)) || failed(verifyUpdates(function)))
     return failure();
@@ -140,6 +158,7 @@ static LogicalResult convertResults(func::FuncOp function) {
   for (unsigned n : llvm::seq(results))
     if (!getUpdatedArgument(function, n))
       moveToArgument(function, n);
+  function.walk(makeContiguous);
   updateArguments(function);
   function.front().getTerminator()->setOperands({});
   return function.eraseResults(BitVector(results, true));

@@ -28,6 +28,22 @@ func.func @needs_layout(%value: f32) -> memref<2x2xf32> {
   return %0 : memref<2x2xf32>
 }
 
+// CHECK-LABEL: func @open_layouts(
+// CHECK-SAME: %[[N:.*]]: index, %[[OUT:.*]]: memref<?xf32, strided<[?], offset: ?>> {flashmsa.result}) {
+// CHECK: memref.alloc(%[[N]]) : memref<?xf32>
+// CHECK-NOT: memref.alloc
+// CHECK: memref.extract_strided_metadata %[[OUT]]
+// CHECK-NOT: memref.copy
+// CHECK: return
+func.func @open_layouts(%n: index) -> !any {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %result = memref.alloc(%n)[%c0, %c1] : !any
+  %temporary = memref.alloc(%n)[%c0, %c1] : !any
+  %layout:4 = memref.extract_strided_metadata %result : !any -> memref<f32>, index, index, index
+  return %result : !any
+}
+
 memref.global "private" constant @ones : memref<2xf32> = dense<1.0>
 
 // CHECK-LABEL: func @argument_constant_and_twice(

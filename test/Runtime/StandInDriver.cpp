@@ -37,7 +37,7 @@ constexpr Handle kCapturingStream = 0x20;
 constexpr int kRelaxedCapture = 2;
 
 thread_local std::vector<Handle> contexts;
-thread_local int captureMode;
+thread_local int captureMode, waits;
 
 /// The last copy that was captured, and what the graph owns.
 struct {
@@ -131,7 +131,12 @@ Result cuStreamCreateWithPriority(Handle *stream, unsigned, int) {
 }
 Result cuStreamDestroy_v2(Handle) { return Success; }
 Result cuStreamWaitEvent(Handle, Handle, unsigned) { return Success; }
-Result cuStreamSynchronize(Handle) { return Success; }
+Result cuStreamSynchronize(Handle) {
+  ++waits;
+  return Success;
+}
+/// How often this thread has waited for a stream.
+int standInWaits() { return waits; }
 Result cuStreamGetCaptureInfo_v2(Handle stream, int *state, uint64_t *,
                                  void **capturing, const void **, size_t *) {
   *capturing = &graph;

@@ -8,7 +8,15 @@ import torch
 import flashmsa
 from flashmsa import distributed
 from flashmsa.distributed import Communicator
-from ranks import assert_same, check_all_reduce, check_scatter_and_gather, on_threads, randn
+from ranks import (
+    assert_same,
+    check_all_reduce,
+    check_scatter_and_gather,
+    on_threads,
+    randn,
+    split,
+    sum_in_order,
+)
 
 
 def all_reduce(inputs, device="cpu", **selection):
@@ -27,8 +35,46 @@ def test_sizes(device, size, length):
         all_reduce(inputs, device, top_k=top_k)
 
 
-def test_a_chunk_of_several_groups_of_segments(device):
+def test_chunks_of_many_segments(device):
     all_reduce(randn(2, 600_000), device, threshold=2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_thresholds_between_two_values_of_the_type(device, dtype):
+    """The chunks start within a run of 16 bytes, and have whole segments."""
+    inputs = randn(3, 3 * 4501).to(dtype)
+    for threshold in (1e-46, 0.3, 1.0, 1.003, 1.007, 2.3, 1e6):
+        all_reduce(inputs, device, threshold=threshold)
+    all_reduce(inputs, device, top_k=700)
+
+
+def test_the_kernels_of_a_gpu(gpu):
+    inputs = randn(1, 4400)
+    all_reduce(inputs.bfloat16(), gpu, top_k=300)
+    for threshold in (0.1, 1):
+        all_reduce(inputs, gpu, threshold=threshold)
+        all_reduce(inputs, gpu, threshold=3 * threshold, block_size=64)
+
+
+@pytest.mark.parametrize("block_size", [1, 48])
+def test_any_stride_and_address(device, block_size):
+    data = randn(20_000).bfloat16().to(device)
+    (alone,) = Communicator.for_threads(1)
+    for x in (data[1:], data[8:], data[::2], data[:1].expand(5000)):
+        for threshold in (0.1, 2.5):
+            selection = {"threshold": threshold, "block_size": block_size}
+            results = distributed.sparse_all_gather(x, group=alone, **selection)
+            for actual, expected in zip(results, split(x.cpu(), **selection), strict=False):
+                assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("sampled", [0, 1])
+def test_when_a_sample_misleads_about_density(device, sampled):
+    """The kernel's sample takes multiples of the golden ratio."""
+    inputs = torch.full([2, 2, 5000], 1.0 - sampled)
+    inputs[..., torch.arange(512) * 0x9E3779B9 % 2**32 * 5000 >> 32] = sampled
+    share = all_reduce(inputs.flatten(1), device)
+    assert share < (0.25 if sampled else 1.02)
 
 
 @pytest.mark.parametrize("length", [2, 1000, 4096 + 37])
@@ -67,6 +113,21 @@ def test_what_is_not_finite_is_never_dropped(device):
         all_reduce(inputs, device, **selection)
 
 
+def test_sums_that_overflow_exceed_the_quota(device):
+    inputs = randn(4, 4000).half()
+    inputs[:2, :50] = 40_000
+    inputs[2:] = 0
+    all_reduce(inputs, device, top_k=50)
+
+
+@pytest.mark.parametrize("block_size", [1, 4])
+def test_sums_that_cancel_leave_padding(device, block_size):
+    inputs = randn(1, 9000).repeat(2, 1)
+    inputs[1, ::3] *= -1
+    inputs[1, :5000] = -inputs[0, :5000]
+    all_reduce(inputs, device, threshold=2, block_size=block_size)
+
+
 def test_scatter_and_gather(device):
     inputs = randn(3, 3 * 1100)
     for top_k in (0, 40, 3000):
@@ -96,6 +157,30 @@ def test_bytes_of_shared_empty_blocks():
     assert all_reduce(inputs.flatten(1), block_size=48, top_k=2000) <= 0.45
 
 
+@pytest.mark.parametrize("blocks", [2000, 100_000])
+@pytest.mark.parametrize("missing", [0, 0.001, 0.03, 0.3])
+def test_bytes_of_nearly_equal_patterns(blocks, missing):
+    """Each rank lacks a share of the other blocks too. With many, owners see only a sample."""
+    inputs = randn(1, blocks, 48).bfloat16().repeat(8, 1, 1)
+    inputs[:, torch.randperm(blocks)[: blocks * 6 // 10]] = 0
+    inputs[torch.rand(8, blocks) < missing] = 0
+    expected = sum_in_order(inputs).flatten()
+
+    def send(group):
+        traffic = distributed.Traffic()
+        x = inputs[group.rank].flatten()
+        total, _ = distributed.sparse_all_reduce(x, block_size=48, group=group, traffic=traffic)
+        assert torch.equal(total, expected)
+        return traffic.bytes_sent
+
+    assert sum(on_threads(8, send)) <= 0.45 * 14 * inputs[0].nbytes
+
+
+def test_bytes_of_equal_patterns_have_no_padding():
+    inputs = randn(4, 400_000) * (torch.arange(400_000) % 1000 == 7)
+    assert all_reduce(inputs) <= 0.002 + 3 * 632 / (1.5 * inputs[0].nbytes) + 1e-9
+
+
 def test_bytes_of_top_one_percent():
     assert all_reduce(randn(8, 200_000), top_k=2000) <= 0.03
 
@@ -123,6 +208,23 @@ def test_ranks_that_disagree_all_get_an_error(odd, cause):
         assert_same(usual(group)[0], torch.full([8], 3.0))
 
     on_threads(3, check)
+
+
+def test_an_all_reduce_that_meets_other_calls_is_an_error():
+    q = torch.ones(1, 1, 8, 16)
+    calls = [
+        lambda g: distributed.sparse_all_reduce(torch.ones(8), group=g),
+        lambda g: distributed.ring_attention(q, q, q, group=g),
+        lambda g: distributed.sparse_reduce_scatter(torch.ones(8), group=g),
+        lambda g: distributed.sparse_all_reduce(torch.ones(90_000), group=g),
+    ]
+
+    def check(group):
+        with pytest.raises(ValueError, match="to run: sparse_all_reduce and sharded attention"):
+            calls[group.rank](group)
+        assert_same(calls[0](group)[0], torch.full([8], 4.0))
+
+    on_threads(4, check)
 
 
 def test_a_silent_rank_is_an_error_for_good():

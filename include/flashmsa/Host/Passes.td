@@ -28,8 +28,9 @@ def ResultsToArgumentsPass
   let description = [{
     Each result becomes a trailing argument with any strides, marked
     `flashmsa.result`, whose sizes are checked. It takes the place of the
-    result's allocation if every user of that accepts any layout. Otherwise the
-    result is copied to it.
+    result's allocation if every user of that accepts any layout, or if it
+    leaves its own offset and strides open. Otherwise the result is copied to
+    it. Other allocations that leave them open become contiguous.
 
     A result that an argument names with `flashmsa.updated_by` gets no new
     argument. It is copied to that one, last of all, unless it is already there.

@@ -36,6 +36,37 @@ struct Signature {
   std::array<int64_t, kFields> fields;
 };
 
+/// The first message of anything that ranks do together.
+struct Greeting {
+  Signature signature;
+  std::array<int64_t, 2> note;
+};
+
+/// What a sparse collective and one peer tell each other before any entries
+/// travel. A greeting's note is a count of entries and a seed.
+///
+/// An all-reduce follows its greetings with a `Digest` for each rank and then a
+/// bound for each, before its host has seen any signature. A rank that is doing
+/// something else must answer those before it fails.
+struct Contact {
+  Greeting ours, theirs;
+  /// The most sums that an owner passes on.
+  int64_t ourBound, theirBound;
+  /// Whether the message for the peer was packed as a dense one.
+  int64_t isPackedDense;
+};
+
+/// What a rank keeps of an owner's entries, in a size that never varies.
+struct Digest {
+  static constexpr int kSamples = 4096;
+  /// A hash of which entries those are.
+  int64_t hash;
+  /// How many of them may make a sum that is not finite.
+  int64_t large;
+  /// Whether it keeps each entry of a sample, which the owner's seed picks.
+  std::array<int64_t, kSamples / 64> sample;
+};
+
 enum class RowKind : int64_t { Queries, Keys };
 
 /// The sequence is cut into blocks, and a *piece* is the part of a block that
@@ -80,11 +111,12 @@ struct Memory {
   X(int64_t, OnDevice)                                                         \
   X(int64_t, Rank, int64_t communicator)                                       \
   X(int64_t, Ranks, int64_t communicator)                                      \
-  /* Checks the signature, and trades an i32 with each rank. It reads them */  \
-  /* from the first half of `counts`, and leaves both halves there and in  */  \
-  /* `onHost`. It waits for the stream.                                    */  \
-  X(int32_t, TradeCounts, int64_t communicator, int64_t signature,             \
-    int64_t counts, int64_t onHost, int64_t onDevice, int64_t stream)          \
+  /* Another random number each time. */                                       \
+  X(int64_t, Seed)                                                             \
+  /* Waits for the stream, copies a Contact for each rank to `onHost`, and */  \
+  /* fails unless all have one signature.                                  */  \
+  X(int32_t, ReadContacts, int64_t communicator, int64_t contacts,             \
+    int64_t onHost, int64_t onDevice, int64_t stream)                          \
   /* These add a message to the next exchange, unless it is empty. */          \
   X(int32_t, Send, int64_t communicator, int64_t peer, int64_t data,           \
     int64_t bytes)                                                             \

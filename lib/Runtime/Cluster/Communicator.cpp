@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 #include <utility>
 
 using namespace mlir::flashmsa;
@@ -154,10 +155,6 @@ int32_t FlashmsaCommunicator::unstage() {
 
 int32_t FlashmsaCommunicator::greet(const Signature &signature,
                                     std::span<Note> notes, void *stream) {
-  struct Greeting {
-    Signature signature;
-    Note note;
-  };
   std::vector<Greeting> ours;
   for (const Note &note : notes)
     ours.push_back({signature, note});
@@ -167,14 +164,41 @@ int32_t FlashmsaCommunicator::greet(const Signature &signature,
     receive(peer, &theirs[peer], sizeof(Greeting));
   }
   FLASHMSA_TRY(exchangeOnHost(stream));
+  FLASHMSA_TRY(agree(theirs, stream));
+  for (int32_t peer = 0; peer < ranks; ++peer)
+    notes[peer] = theirs[peer].note;
+  return FLASHMSA_SUCCESS;
+}
+
+int32_t FlashmsaCommunicator::agree(std::span<const Greeting> greetings,
+                                    void *stream) {
+  // An exchange that was aborted leaves anything in its buffers.
+  FLASHMSA_TRY(record(transport->getStatus()));
+  if (greetings[rank].signature.collective != Collective::AllReduce)
+    FLASHMSA_TRY(answerAllReduces(greetings, stream));
 
   // Against rank 0's, so that all ranks give the same message.
-  for (int32_t peer = 0; peer < ranks; ++peer) {
-    if (theirs[peer].signature != theirs[0].signature)
-      FLASHMSA_TRY(compare(theirs[0].signature, "rank 0",
-                           theirs[peer].signature,
+  for (int32_t peer = 0; peer < ranks; ++peer)
+    if (greetings[peer].signature != greetings[0].signature)
+      FLASHMSA_TRY(compare(greetings[0].signature, "rank 0",
+                           greetings[peer].signature,
                            "rank " + std::to_string(peer)));
-    notes[peer] = theirs[peer].note;
+  return FLASHMSA_SUCCESS;
+}
+
+int32_t
+FlashmsaCommunicator::answerAllReduces(std::span<const Greeting> greetings,
+                                       void *stream) {
+  const Digest nothing{};
+  for (int64_t bytes : {sizeof(Digest), sizeof(Contact::ourBound)}) {
+    std::deque<Digest> ignored;
+    for (int32_t peer = 0; peer < ranks; ++peer) {
+      if (greetings[peer].signature.collective != Collective::AllReduce)
+        continue;
+      send(peer, &nothing, bytes);
+      receive(peer, &ignored.emplace_back(), bytes);
+    }
+    FLASHMSA_TRY(exchangeOnHost(stream));
   }
   return FLASHMSA_SUCCESS;
 }

@@ -23,6 +23,7 @@ int32_t verifyRank(int32_t rank, int32_t ranks);
 /// Collects messages, and exchanges them all at once.
 struct FlashmsaCommunicator
     : mlir::flashmsa::runtime::Handle<FlashmsaCommunicator> {
+  using Greeting = mlir::flashmsa::runtime::Greeting;
   using Memory = mlir::flashmsa::runtime::Memory;
   using Signature = mlir::flashmsa::runtime::Signature;
   using Transport = mlir::flashmsa::runtime::Transport;
@@ -49,11 +50,13 @@ struct FlashmsaCommunicator
   /// Both, for messages in host memory.
   int32_t exchangeOnHost(void *stream);
 
-  using Note = std::array<int64_t, 2>;
+  using Note = decltype(Greeting::note);
   /// Gives each rank its note, and replaces that with the one from it. Fails on
   /// all ranks unless all have one signature.
   int32_t greet(const Signature &signature, std::span<Note> notes,
                 void *stream);
+  /// The same check, of the greetings that came from each rank.
+  int32_t agree(std::span<const Greeting> greetings, void *stream);
 
   const int32_t rank, ranks;
   FlashmsaTraffic traffic{};
@@ -62,6 +65,8 @@ private:
   bool isStaged() const { return memory.onDevice != transport->isOnDevice(); }
   int32_t stage();
   int32_t unstage();
+  /// Trades what the ranks that are in an all-reduce wait for.
+  int32_t answerAllReduces(std::span<const Greeting> greetings, void *stream);
   /// Makes a failure final.
   int32_t record(int32_t status);
 

@@ -8,6 +8,8 @@
 #include "Plan.h"
 #include "Signature.h"
 
+#include <random>
+
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::runtime;
 
@@ -46,21 +48,23 @@ int64_t flashmsaRtRanks(int64_t communicator) {
   return group ? group->ranks : 1;
 }
 
-int32_t flashmsaRtTradeCounts(int64_t communicator, int64_t signature,
-                              int64_t counts, int64_t onHost, int64_t onDevice,
-                              int64_t stream) {
+int64_t flashmsaRtSeed() {
+  thread_local std::mt19937_64 generator(std::random_device{}());
+  return static_cast<int64_t>(generator());
+}
+
+int32_t flashmsaRtReadContacts(int64_t communicator, int64_t contacts,
+                               int64_t onHost, int64_t onDevice,
+                               int64_t stream) {
   return with<FlashmsaCommunicator>(communicator, [&](auto &group) -> int32_t {
     Memory memory = getMemory(onDevice, stream);
-    int32_t *ours = at<int32_t>(onHost), *theirs = ours + group.ranks;
-    int64_t bytes = group.ranks * sizeof(int32_t);
-    FLASHMSA_TRY(read(ours, at(counts), bytes, memory));
-    std::vector<FlashmsaCommunicator::Note> notes(group.ranks);
-    for (int32_t peer = 0; peer < group.ranks; ++peer)
-      notes[peer][0] = ours[peer];
-    FLASHMSA_TRY(group.greet(*at<Signature>(signature), notes, memory.stream));
-    for (int32_t peer = 0; peer < group.ranks; ++peer)
-      theirs[peer] = static_cast<int32_t>(notes[peer][0]);
-    return write(at(counts + bytes), theirs, bytes, memory);
+    std::span<Contact> copies(at<Contact>(onHost), group.ranks);
+    FLASHMSA_TRY(
+        read(copies.data(), at(contacts), copies.size_bytes(), memory));
+    std::vector<Greeting> greetings;
+    for (const Contact &contact : copies)
+      greetings.push_back(contact.theirs);
+    return group.agree(greetings, memory.stream);
   });
 }
 

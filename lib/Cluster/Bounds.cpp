@@ -1,0 +1,189 @@
+//===- Bounds.cpp - How many sums an owner can have -----------------------===//
+//
+// An owner has a sum for each entry that any rank keeps. It knows the count of
+// the *fullest* rank, and bounds the further entries in two ways:
+//
+// - by the counts of the ranks whose hash is not the fullest's;
+// - by a sample, with one random entry from each of `kSamples` equal strata.
+//
+// If x of those are further entries, Chernoff's bound puts their expected
+// number below x + L + sqrt(L² + 2Lx), except with a probability of e^-L. Each
+// call has new seeds, so that holds for any input.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Bounds.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+namespace mlir::flashmsa::cluster {
+
+using runtime::Digest;
+
+/// L, for a probability below 2^-60.
+constexpr double kCertainty = 42;
+
+constexpr int64_t kWordBytes = sizeof(int64_t), kWordBits = 64;
+constexpr int64_t kWords = sizeof(Digest) / kWordBytes,
+                  kHash = offsetof(Digest, hash) / kWordBytes,
+                  kLarge = offsetof(Digest, large) / kWordBytes,
+                  kSample = offsetof(Digest, sample) / kWordBytes;
+
+/// The finalizer of SplitMix64.
+static Expr mix(Expr x) {
+  x = (x ^ ushr(x, 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ ushr(x, 27)) * 0x94d049bb133111eb;
+  return x ^ ushr(x, 31);
+}
+
+/// The `n`th random i64 from `seed`.
+static Expr draw(Expr seed, Expr n) {
+  Type i64 = seed.getEmitter().getI64Type();
+  return mix(seed.to(i64) + n.to(i64) * 0x9e3779b97f4a7c15);
+}
+
+namespace {
+
+/// A `runtime::Digest` for each owner, and then one from each rank.
+class Digests {
+public:
+  Digests(ClusterEmitter &e, const Group &group, const Contacts &contacts,
+          Expr perChunk)
+      : e(e), group(group), contacts(contacts), perChunk(perChunk),
+        stratum(max(ceilDiv(perChunk, Digest::kSamples), 1)),
+        words(e.allocate(2 * group.ranks, {kWords}, e.getI64Type())) {}
+
+  /// Also starts the hashes.
+  void sample(const Compaction &compaction) const {
+    constexpr int64_t kSampleWords = kWords - kSample;
+    e.forEachWarp(group.ranks * kSampleWords, [&](Expr warp) {
+      Expr owner = udiv(warp, kSampleWords), word = urem(warp, kSampleWords);
+      Expr seed = contacts.get(owner, Contacts::kTheirSeed);
+      auto test = [&](Expr bit) -> Exprs {
+        Expr n = word * kWordBits + bit;
+        Expr entry =
+            n * stratum + urem(draw(seed, n).to(e.getIndexType()), stratum);
+        Expr isKept =
+            compaction.isKept(owner, select(entry < perChunk, entry, 0));
+        return {(isKept & (entry < perChunk)).to(e.getI64Type())
+                << bit.to(e.getI64Type())};
+      };
+      e.store(e.parallelReduce(kWordBits, {{e.i64(0), operator|}}, test)[0],
+              words, {owner, kSample + word});
+      e.when(eq(word, 0), [&] {
+        e.store(e.i64(0), words, {owner, e.index(kHash)});
+        e.store(compaction.countLarge(owner), words, {owner, e.index(kLarge)});
+      });
+    });
+  }
+
+  void hash(Value marks) const {
+    constexpr int64_t kSegmentsAtOnce = 16;
+    Expr segments = e.dim(marks, 1), parts = ceilDiv(segments, kSegmentsAtOnce);
+    e.forEachWarp(group.ranks * parts, [&](Expr warp) {
+      Expr owner = urem(warp, group.ranks), part = udiv(warp, group.ranks);
+      Expr seed = contacts.get(owner, Contacts::kTheirSeed);
+      auto hashWord = [&](Expr n) -> Exprs {
+        n = part * (kSegmentsAtOnce * kLanes) + n;
+        Expr segment = udiv(n, kLanes);
+        Expr word =
+            e.load(marks, {owner, min(segment, segments - 1), urem(n, kLanes)});
+        Expr salt = draw(seed, Digest::kSamples + n);
+        return {select(segment < segments,
+                       mix(salt ^ word.toUnsigned(e.getI64Type())), 0)};
+      };
+      e.addAtomically(e.parallelReduce(kSegmentsAtOnce * kLanes,
+                                       {{e.i64(0), operator+}}, hashWord)[0],
+                      words, {owner, e.index(kHash)});
+    });
+  }
+
+  void trade() const {
+    auto from = [&](Expr first) {
+      return [&, first](Expr peer) -> SmallVector<Group::Span> {
+        return {{e.getAddress(words) + (first + peer) * sizeof(Digest),
+                 e.index(sizeof(Digest))}};
+      };
+    };
+    group.exchange(e, from(e.index(0)), from(group.ranks));
+  }
+
+  /// In a warp.
+  Expr getBound(bool isTopK) const {
+    auto compare = [&](Expr peer, ArrayRef<Expr> best) -> Exprs {
+      return {select(getCount(peer) > getCount(best[0]), peer, best[0])};
+    };
+    Expr fullest = e.forLoop(0, group.ranks, 1, e.index(0), compare)[0];
+    Expr others = sumOverRanks([&](Expr peer) {
+      Expr isSame = eq(get(peer, e.index(kHash)), get(fullest, e.index(kHash)));
+      return select(isSame, 0, getCount(peer));
+    });
+    Expr bound = getCount(fullest) + min(others, boundFromSample(fullest));
+    if (!isTopK)
+      return bound;
+
+    // Sums that are not finite come first, and may exceed the quota.
+    Expr received = sumOverRanks([&](Expr peer) { return getCount(peer); });
+    Expr large = sumOverRanks([&](Expr peer) {
+      return get(peer, e.index(kLarge)).to(e.getIndexType());
+    });
+    return min(bound, max(getQuota(group, received), large));
+  }
+
+private:
+  /// Of the digest from `peer`.
+  Expr get(Expr peer, Expr word) const {
+    Expr row = select(eq(peer, group.rank), peer, group.ranks + peer);
+    return e.load(words, {row, word});
+  }
+
+  Expr getCount(Expr peer) const {
+    return contacts.get(peer, Contacts::kTheirCount);
+  }
+
+  Expr sumOverRanks(function_ref<Expr(Expr)> term) const {
+    return e.sumInLanes(e.getIndexType(), 0, group.ranks, term);
+  }
+
+  Expr boundFromSample(Expr fullest) const {
+    auto countFurther = [&](Expr word) {
+      auto join = [&](Expr peer, ArrayRef<Expr> any) -> Exprs {
+        return {any[0] | get(peer, word)};
+      };
+      Expr any = e.forLoop(0, group.ranks, 1, e.i64(0), join)[0];
+      return countBits(any & ~get(fullest, word));
+    };
+    Expr x =
+        e.sumInLanes(e.getI32Type(), kSample, e.index(kWords), countFurther);
+    Expr margin = kCertainty + e.make<math::SqrtOp>(
+                                   kCertainty * (kCertainty + 2 * toF32(x)));
+    // Strata of one entry leave nothing to chance.
+    Expr most = x + select(stratum > 1, margin.to(e.getI32Type()) + 1, 0);
+    return most.to(e.getIndexType()) * stratum;
+  }
+
+  ClusterEmitter &e;
+  const Group &group;
+  const Contacts &contacts;
+  Expr perChunk, stratum;
+  Value words;
+};
+
+} // namespace
+
+void tradeBounds(ClusterEmitter &e, const Group &group,
+                 const Contacts &contacts, const Compaction &compaction,
+                 Expr perChunk, bool isTopK) {
+  Digests digests(e, group, contacts, perChunk);
+  digests.sample(compaction);
+  digests.hash(compaction.getMarks());
+  digests.trade();
+  e.forEachWarp(group.ranks, [&](Expr peer) {
+    Expr bound = digests.getBound(isTopK);
+    contacts.set(peer, Contacts::kOurBound, bound);
+    contacts.set(peer, Contacts::kTheirBound, bound);
+  });
+  contacts.tradeBounds();
+}
+
+} // namespace mlir::flashmsa::cluster
