@@ -48,13 +48,19 @@ def main() -> None:
 def _cases(x: Tensor) -> Iterator[tuple[str, Tensor, dict[str, Any]]]:
     yield "f32, threshold, 1% kept", x, {"threshold": 2.576}
     yield "f32, threshold, 10% kept", x, {"threshold": 1.645}
+    yield "f32, threshold, 40% kept", x, {"threshold": 0.842}
     yield "f32, all kept", x, {}
-    yield "bf16, threshold, 1% kept", torch.cat([x, x.flip(0)]).bfloat16(), {"threshold": 2.576}
+    halves = torch.cat([x, x.flip(0)]).bfloat16()
+    yield "bf16, threshold, 1% kept", halves, {"threshold": 2.576}
+    yield "bf16, threshold, 10% kept", halves, {"threshold": 1.645}
     for share in (0.01, 0.4):
         mask = torch.rand(len(x) // 256, device=x.device) < share
         yield f"f32, mask, {share:.0%} of blocks of 256", x, {"mask": mask, "block_size": 256}
+    yield "f32, all blocks of 256", x, {"block_size": 256}
+    yield "bf16, threshold, 15% of blocks of 64", halves, {"threshold": 3, "block_size": 64}
     yield "f32, top 1% of blocks of 256", x, {"top_k": 0.01, "block_size": 256}
     yield "f32, top 1%", x, {"top_k": 0.01}
+    yield "bf16, top 1%", halves, {"top_k": 0.01}
 
 
 def _measure(x: Tensor, selection: dict[str, Any]) -> list[tuple[str, float]]:

@@ -1,4 +1,5 @@
 flashmsa_library(FlashMSACluster
+  Blocks.cpp
   Bounds.cpp
   ClusterEmitter.cpp
   Compaction.cpp

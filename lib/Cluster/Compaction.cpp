@@ -5,8 +5,7 @@
 // other. The sweep must know which messages are dense, though their counts are
 // its result. So a sample guesses that, and a wrong guess costs a second sweep.
 //
-// Blocks are first copied to the residual as they are measured. The sweep lists
-// the kept ones, and a last step moves them.
+// For blocks the sweep reads their magnitudes, and only lists the kept ones.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,7 +22,7 @@ Compaction::Compaction(ClusterEmitter &e, const Entries &entries,
                        Value rest)
     : e(e), entries(entries), boxes(boxes),
       residual(rest ? Flat(e, rest) : Flat()), values(e, boxes.values),
-      magnitudes(e, entries.data, entries.block, residual),
+      magnitudes(e, entries.data, entries.block),
       choice(e, magnitudes, selection),
       allowsWide(magnitudes.getData().allowsWide()),
       segments(Segment::count(magnitudes.getSource(), entries.perChunk)) {
@@ -38,39 +37,53 @@ Compaction::Compaction(ClusterEmitter &e, const Entries &entries,
 void Compaction::start(Expr terms) {
   if (terms)
     safeLimit = magnitudes.getSafeLimit(terms);
-  reset([&](Expr chunk) {
-    return entries.block == 1 ? guessDense(chunk) : e.i1(false);
+  pack([&](Expr chunk) {
+    return choosesLate() ? e.i1(false) : guessDense(chunk);
   });
-  sweep();
 }
 
 void Compaction::finish(const Contacts &contacts) const {
-  if (entries.block > 1)
-    return packBlocks(contacts, Contacts::kOurCount);
+  if (choosesLate())
+    return moveBlocks(contacts, Contacts::kOurCount,
+                      /*skipsDense=*/e.i1(false));
   auto check = [&](Expr chunk, ArrayRef<Expr> isWrong) -> Exprs {
     Expr count = contacts.getOnHost(chunk, Contacts::kOurCount);
     Expr guess = contacts.getOnHost(chunk, Contacts::kIsPackedDense) > 0;
     return {isWrong[0] | ne(boxes.isDense(count), guess)};
   };
-  e.when(e.forLoop(0, entries.chunks, 1, e.i1(false), check)[0], [&] {
+  Expr isWrong = e.forLoop(0, entries.chunks, 1, e.i1(false), check)[0];
+  e.when(isWrong, [&] {
     reset([&](Expr chunk) {
       return boxes.isDense(contacts.get(chunk, Contacts::kOurCount));
     });
     sweep();
   });
+  if (entries.block > 1)
+    moveBlocks(contacts, Contacts::kOurCount, /*skipsDense=*/~isWrong);
 }
 
-void Compaction::fill(const Contacts &contacts) const {
+void Compaction::fill(const Contacts &contacts) {
   Expr chunk = e.index(0);
   Expr bound = contacts.getOnHost(chunk, Contacts::kOurBound);
   Expr isDense = boxes.isDense(bound);
   e.parallel(select(isDense, 0, bound), [&](ArrayRef<Expr> n) {
     e.store(e.i32(Mailboxes::kPadding), boxes.indices, {chunk, n[0]});
   });
-  reset([&](Expr) { return isDense; });
-  sweep();
+  pack([&](Expr) { return isDense; });
   if (entries.block > 1)
-    packBlocks(contacts, Contacts::kOurBound);
+    moveBlocks(contacts, Contacts::kOurBound,
+               /*skipsDense=*/e.i1(!choosesLate()));
+}
+
+void Compaction::pack(Form isDense) {
+  if (choosesLate())
+    measureBlocks();
+  if (choice.isRelative())
+    choice.compare();
+  reset(isDense);
+  if (entries.block > 1 && !choosesLate())
+    measureBlocks();
+  sweep();
 }
 
 Expr Compaction::countKept(Expr chunk) const {
@@ -96,24 +109,22 @@ Expr Compaction::isKept(Expr chunk, Expr entry) const {
 // The sweep
 //===----------------------------------------------------------------------===//
 
-void Compaction::reset(function_ref<Expr(Expr)> isDense) const {
+void Compaction::reset(Form isDense) const {
   e.forEachWarp(entries.chunks, [&](Expr chunk) {
     e.store(isDense(chunk), forms, chunk);
     e.store(e.i32(0), kept, chunk);
     e.store(e.i32(0), large, chunk);
-    if (entries.block > 1)
-      return;
-    // A dense message has zeros for the entries that are missing.
-    e.forLoop(entries.getEnd(chunk) - entries.getBegin(chunk), entries.perChunk,
-              1, {}, [&](Expr n, ArrayRef<Expr>) {
-                e.store(e.constant(boxes.element, 0), boxes.values,
-                        boxes.locate(chunk, n));
-                return Exprs{};
-              });
+    // A dense message has zeros for the elements that are missing.
+    Expr first = max(boxes.locate(chunk, e.index(0)), entries.length);
+    Expr end = boxes.locate(chunk, entries.perChunk);
+    e.parallel(max(end - first, 0), [&](ArrayRef<Expr> n) {
+      e.store(e.constant(boxes.element, 0), boxes.values, first + n[0]);
+    });
   });
 }
 
 /// Multiples of the golden ratio lie evenly, and in step with no tensor's rows.
+/// A block is judged by its first element.
 Expr Compaction::guessDense(Expr chunk) const {
   constexpr int64_t kSamples = 512, kGolden = 0x9e3779b9;
   Expr begin = entries.getBegin(chunk), size = entries.getEnd(chunk) - begin;
@@ -122,7 +133,7 @@ Expr Compaction::guessDense(Expr chunk) const {
     Exprs found =
         e.parallelReduce(kSamples, {{e.i32(0), operator+}}, [&](Expr n) {
       Expr entry = begin + ushr((n * kGolden & UINT32_MAX) * size, 32);
-      Expr value = magnitudes.getSource().load(entry);
+      Expr value = magnitudes.getData().load(entry * entries.block);
       return Exprs{keeps(entry, value).to(e.getI32Type())};
         });
     return {udiv(found[0].to(e.getIndexType()) * size, kSamples)};
@@ -240,76 +251,6 @@ void Compaction::sweep() const {
         listLane(segment, chunk, lane[0],
                  e.load(marks, {chunk, number, lane[0]}), start, planes);
       });
-    });
-  });
-}
-
-//===----------------------------------------------------------------------===//
-// Blocks
-//===----------------------------------------------------------------------===//
-
-/// Fills the runs that lie `offsets` elements into a message. All loads are
-/// under way together.
-void Compaction::moveRuns(Expr chunk, ArrayRef<Expr> offsets,
-                          Expr isDense) const {
-  const Flat &data = magnitudes.getData();
-  int64_t length = getRunLength(data, entries.block);
-  // A run that is not taken is read from the start of the data, and dropped.
-  Exprs sources, isTaken;
-  Expr isWide = allowsWide;
-  for (Expr offset : offsets) {
-    Expr place = udiv(offset, entries.block);
-    Exprs entry = e.ifElse(
-        isDense, [&] { return Exprs{place, isKept(chunk, place)}; },
-        [&] {
-          Expr listed = e.loadIndex(boxes.indices, {chunk, place});
-          return Exprs{listed, ne(listed, Mailboxes::kPadding)};
-        });
-    Expr first = boxes.locate(chunk, entry[0]) + urem(offset, entries.block);
-    isTaken.push_back(entry[1]);
-    sources.push_back(select(entry[1], first, 0));
-    isWide = isWide & (sources.back() + length <= entries.length);
-  }
-
-  auto move = [&](bool wide) {
-    SmallVector<std::pair<Run, Exprs>, 4> runs;
-    for (Expr first : sources) {
-      Run run = wide ? Run::wide(first, length)
-                     : Run::narrow(first, length, e.index(0), entries.length);
-      runs.emplace_back(run, run.load(data));
-    }
-    for (auto [offset, taken, loaded] : llvm::zip(offsets, isTaken, runs)) {
-      auto &[run, all] = loaded;
-      for (auto [n, value] : llvm::enumerate(all))
-        value = select(taken & run.exists(n), value, 0);
-      Run::wide(boxes.locate(chunk, e.index(0)) + offset, length)
-          .store(all, values);
-      if (residual)
-        e.when(taken, [&] {
-          run.store(Exprs(length, e.constant(all[0].getType(), 0)), residual);
-        });
-    }
-    return Exprs{};
-  };
-  e.ifElse(isWide, [&] { return move(true); }, [&] { return move(false); });
-}
-
-/// A point takes several runs. Past the end it repeats the last.
-void Compaction::packBlocks(const Contacts &contacts,
-                            Contacts::Field field) const {
-  constexpr int64_t kAtOnce = 2;
-  int64_t length = getRunLength(magnitudes.getData(), entries.block);
-  auto countRuns = [&](Expr count) {
-    return boxes.getLength(count) * (entries.block / length);
-  };
-  Expr points = ceilDiv(countRuns(contacts.reduceOnHost(field, max)), kAtOnce);
-  e.parallel({entries.chunks, points}, [&](ArrayRef<Expr> at) {
-    Expr count = contacts.get(at[0], field), runs = countRuns(count);
-    e.when(at[1] < runs, [&] {
-      Exprs offsets;
-      for (int64_t n : llvm::seq(kAtOnce))
-        offsets.push_back(min(at[1] + n * points, runs - 1) * length);
-      moveRuns(at[0], offsets, boxes.isDense(count));
     });
   });
 }

@@ -24,7 +24,7 @@ public:
   void finish(const Contacts &contacts) const;
 
   /// In place of those two: packs the only chunk, and pads it to our bound.
-  void fill(const Contacts &contacts) const;
+  void fill(const Contacts &contacts);
 
   /// In a parallel loop, after `start`. Entries count from the chunk's first.
   Expr countKept(Expr chunk) const;
@@ -35,14 +35,24 @@ public:
   Value getMarks() const { return marks; }
 
 private:
-  /// Gets ready for a sweep. `isDense` runs in a warp for each chunk.
-  void reset(function_ref<Expr(Expr chunk)> isDense) const;
+  /// Runs in a warp for each chunk, and says whether to pack it as dense.
+  using Form = function_ref<Expr(Expr chunk)>;
+  void pack(Form isDense);
+  void reset(Form isDense) const;
   Expr guessDense(Expr chunk) const;
   void sweep() const;
   Exprs markLane(const Segment &segment, Expr lane, Expr isDense) const;
   void listLane(const Segment &segment, Expr chunk, Expr lane, Expr word,
                 Expr start, ArrayRef<Expr> planes) const;
-  void packBlocks(const Contacts &contacts, Contacts::Field field) const;
+
+  /// Whether blocks are measured before it is known which are kept.
+  bool choosesLate() const { return entries.block > 1 && choice.isRelative(); }
+  int64_t getRunLength() const;
+  bool sharesBlocks() const;
+  Expr visitBlock(Expr entry, function_ref<Expr(const Run &)> visit) const;
+  void measureBlocks() const;
+  void moveBlocks(const Contacts &contacts, Contacts::Field field,
+                  Expr skipsDense) const;
   void moveRuns(Expr chunk, ArrayRef<Expr> offsets, Expr isDense) const;
 
   ClusterEmitter &e;

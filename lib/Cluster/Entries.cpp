@@ -6,10 +6,8 @@ namespace mlir::flashmsa::cluster {
 
 Choice::Choice(ClusterEmitter &e, const Magnitudes &magnitudes,
                const Selection &selection)
-    : e(e), magnitudes(magnitudes), mask(selection.mask) {
-  if (selection.topK)
-    topK.emplace(e, magnitudes, selection.topK);
-  else if (!mask)
+    : e(e), magnitudes(magnitudes), k(selection.topK), mask(selection.mask) {
+  if (!k && !mask)
     limit = selection.threshold ? magnitudes.getLimit(selection.threshold)
                                 : e.i32(0);
 }

@@ -27,9 +27,13 @@ struct Entries {
 /// Which entries a selection keeps.
 class Choice {
 public:
-  /// For top-k, this reads the magnitudes.
   Choice(ClusterEmitter &e, const Magnitudes &magnitudes,
          const Selection &selection);
+
+  /// Whether an entry's fate depends on the others. If so, `compare` must read
+  /// all the magnitudes before any test.
+  bool isRelative() const { return static_cast<bool>(k); }
+  void compare() { topK.emplace(e, magnitudes, k); }
 
   /// Says whether an entry is kept, given its element of the magnitudes'
   /// source.
@@ -41,7 +45,7 @@ private:
   ClusterEmitter &e;
   const Magnitudes &magnitudes;
   /// One of these is set.
-  Expr limit;
+  Expr limit, k;
   Value mask;
   std::optional<TopK> topK;
 };

@@ -11,9 +11,9 @@ namespace mlir::flashmsa::cluster {
 /// are ordered as the numbers are, with NaN last.
 class Magnitudes {
 public:
-  /// Of `data` in entries of `block` elements. For blocks this reads it, and
-  /// copies it to `copy` unless that is null.
-  Magnitudes(ClusterEmitter &e, Value data, int64_t block, const Flat &copy);
+  /// Of `data` in entries of `block` elements. Those of blocks are in a buffer,
+  /// which the caller fills.
+  Magnitudes(ClusterEmitter &e, Value data, int64_t block);
 
   const Flat &getData() const { return data; }
   /// It has an element for each entry, from which `measure` gives the
@@ -32,16 +32,12 @@ public:
   Expr getSafeLimit(Expr terms) const;
 
 private:
-  void measureBlocks(int64_t block, const Flat &copy);
   APFloat getLargest() const;
 
   ClusterEmitter &e;
   Type element;
   Flat data, blocks;
 };
-
-/// The length of the runs that make up an entry of `block` elements of `data`.
-int64_t getRunLength(const Flat &data, int64_t block);
 
 } // namespace mlir::flashmsa::cluster
 

@@ -98,6 +98,10 @@ void Run::store(ArrayRef<Expr> values, const Flat &target) const {
       .setAlignment(length * getByteWidth(target.bits));
 }
 
+void Run::clear(const Flat &target) const {
+  store(Exprs(positions.size(), target.e->constant(target.bits, 0)), target);
+}
+
 //===----------------------------------------------------------------------===//
 // Segment
 //===----------------------------------------------------------------------===//

@@ -47,6 +47,7 @@ public:
 
   Exprs load(const Flat &source) const;
   void store(ArrayRef<Expr> values, const Flat &target) const;
+  void clear(const Flat &target) const;
 
 private:
   Expr first;

@@ -68,12 +68,13 @@ def test_any_stride_and_address(device, block_size):
                 assert_same(actual, expected)
 
 
+@pytest.mark.parametrize("block_size", [1, 4])
 @pytest.mark.parametrize("sampled", [0, 1])
-def test_when_a_sample_misleads_about_density(device, sampled):
+def test_when_a_sample_misleads_about_density(device, sampled, block_size):
     """The kernel's sample takes multiples of the golden ratio."""
-    inputs = torch.full([2, 2, 5000], 1.0 - sampled)
-    inputs[..., torch.arange(512) * 0x9E3779B9 % 2**32 * 5000 >> 32] = sampled
-    share = all_reduce(inputs.flatten(1), device)
+    inputs = torch.full([2, 2, 5000, block_size], 1.0 - sampled)
+    inputs[:, :, torch.arange(512) * 0x9E3779B9 % 2**32 * 5000 >> 32] = sampled
+    share = all_reduce(inputs.flatten(1), device, block_size=block_size)
     assert share < (0.25 if sampled else 1.02)
 
 
