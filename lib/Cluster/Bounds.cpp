@@ -1,7 +1,8 @@
 //===- Bounds.cpp - How many sums an owner can have -----------------------===//
 //
-// An owner has a sum for each entry that any rank keeps. It knows the count of
-// the *fullest* rank, and bounds the further entries in two ways:
+// Without top-k, an owner passes on a sum for each entry that any rank keeps.
+// It knows the count of the *fullest* rank, and bounds the further entries in
+// two ways:
 //
 // - by the counts of the ranks whose hash is not the fullest's;
 // - by a sample, with one random entry from each of `kSamples` equal strata.
@@ -26,7 +27,6 @@ constexpr double kCertainty = 42;
 constexpr int64_t kWordBytes = sizeof(int64_t), kWordBits = 64;
 constexpr int64_t kWords = sizeof(Digest) / kWordBytes,
                   kHash = offsetof(Digest, hash) / kWordBytes,
-                  kLarge = offsetof(Digest, large) / kWordBytes,
                   kSample = offsetof(Digest, sample) / kWordBytes;
 
 /// The finalizer of SplitMix64.
@@ -40,6 +40,23 @@ static Expr mix(Expr x) {
 static Expr draw(Expr seed, Expr n) {
   Type i64 = seed.getEmitter().getI64Type();
   return mix(seed.to(i64) + n.to(i64) * 0x9e3779b97f4a7c15);
+}
+
+static Expr sumOverRanks(ClusterEmitter &e, const Group &group,
+                         function_ref<Expr(Expr)> term) {
+  return e.sumInLanes(e.getIndexType(), 0, group.ranks, term);
+}
+
+/// `getBound` runs in a warp.
+static void tradeBounds(ClusterEmitter &e, const Group &group,
+                        const Contacts &contacts,
+                        function_ref<Expr()> getBound) {
+  e.forEachWarp(group.ranks, [&](Expr peer) {
+    Expr bound = getBound();
+    contacts.set(peer, Contacts::kOurBound, bound);
+    contacts.set(peer, Contacts::kTheirBound, bound);
+  });
+  contacts.tradeBounds();
 }
 
 namespace {
@@ -70,10 +87,8 @@ public:
       };
       e.store(e.parallelReduce(kWordBits, {{e.i64(0), operator|}}, test)[0],
               words, {owner, kSample + word});
-      e.when(eq(word, 0), [&] {
-        e.store(e.i64(0), words, {owner, e.index(kHash)});
-        e.store(compaction.countLarge(owner), words, {owner, e.index(kLarge)});
-      });
+      e.when(eq(word, 0),
+             [&] { e.store(e.i64(0), words, {owner, e.index(kHash)}); });
     });
   }
 
@@ -109,25 +124,16 @@ public:
   }
 
   /// In a warp.
-  Expr getBound(bool isTopK) const {
+  Expr getBound() const {
     auto compare = [&](Expr peer, ArrayRef<Expr> best) -> Exprs {
       return {select(getCount(peer) > getCount(best[0]), peer, best[0])};
     };
     Expr fullest = e.forLoop(0, group.ranks, 1, e.index(0), compare)[0];
-    Expr others = sumOverRanks([&](Expr peer) {
+    Expr others = sumOverRanks(e, group, [&](Expr peer) {
       Expr isSame = eq(get(peer, e.index(kHash)), get(fullest, e.index(kHash)));
       return select(isSame, 0, getCount(peer));
     });
-    Expr bound = getCount(fullest) + min(others, boundFromSample(fullest));
-    if (!isTopK)
-      return bound;
-
-    // Sums that are not finite come first, and may exceed the quota.
-    Expr received = sumOverRanks([&](Expr peer) { return getCount(peer); });
-    Expr large = sumOverRanks([&](Expr peer) {
-      return get(peer, e.index(kLarge)).to(e.getIndexType());
-    });
-    return min(bound, max(getQuota(group, received), large));
+    return getCount(fullest) + min(others, boundFromSample(fullest));
   }
 
 private:
@@ -139,10 +145,6 @@ private:
 
   Expr getCount(Expr peer) const {
     return contacts.get(peer, Contacts::kTheirCount);
-  }
-
-  Expr sumOverRanks(function_ref<Expr(Expr)> term) const {
-    return e.sumInLanes(e.getIndexType(), 0, group.ranks, term);
   }
 
   Expr boundFromSample(Expr fullest) const {
@@ -171,19 +173,28 @@ private:
 
 } // namespace
 
-void tradeBounds(ClusterEmitter &e, const Group &group,
-                 const Contacts &contacts, const Compaction &compaction,
-                 Expr perChunk, bool isTopK) {
+void boundAllSums(ClusterEmitter &e, const Group &group,
+                  const Contacts &contacts, const Compaction &compaction,
+                  Expr perChunk) {
+  contacts.tradeSeeds();
   Digests digests(e, group, contacts, perChunk);
   digests.sample(compaction);
   digests.hash(compaction.getMarks());
   digests.trade();
-  e.forEachWarp(group.ranks, [&](Expr peer) {
-    Expr bound = digests.getBound(isTopK);
-    contacts.set(peer, Contacts::kOurBound, bound);
-    contacts.set(peer, Contacts::kTheirBound, bound);
+  tradeBounds(e, group, contacts, [&] { return digests.getBound(); });
+}
+
+/// Sums that are not finite come first, and may exceed the quota.
+void boundLargestSums(ClusterEmitter &e, const Group &group,
+                      const Contacts &contacts) {
+  auto add = [&](Contacts::Field field) {
+    return sumOverRanks(e, group,
+                        [&](Expr peer) { return contacts.get(peer, field); });
+  };
+  tradeBounds(e, group, contacts, [&] {
+    return max(getQuota(group, add(Contacts::kTheirCount)),
+               add(Contacts::kTheirLarge));
   });
-  contacts.tradeBounds();
 }
 
 } // namespace mlir::flashmsa::cluster

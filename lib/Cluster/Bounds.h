@@ -7,11 +7,13 @@
 
 namespace mlir::flashmsa::cluster {
 
-/// After the greetings of an all-reduce, gives `contacts` a bound on the sums
-/// that each owner will pass on. The host waits for nothing.
-void tradeBounds(ClusterEmitter &e, const Group &group,
-                 const Contacts &contacts, const Compaction &compaction,
-                 Expr perChunk, bool isTopK);
+/// After the greetings of an all-reduce, these give `contacts` a bound on the
+/// sums that each owner will pass on. The host waits for nothing.
+void boundAllSums(ClusterEmitter &e, const Group &group,
+                  const Contacts &contacts, const Compaction &compaction,
+                  Expr perChunk);
+void boundLargestSums(ClusterEmitter &e, const Group &group,
+                      const Contacts &contacts);
 
 /// Under top-k, how many sums an owner chooses if it `received` so many
 /// entries. These quotas add up to about k, however the entries lie among the

@@ -23,16 +23,19 @@ constexpr Contacts::Field kOurs = offsetof(Contact, ours) / kWordBytes,
                           kTheirs = offsetof(Contact, theirs) / kWordBytes,
                           kNote =
                               offsetof(runtime::Greeting, note) / kWordBytes;
-const Contacts::Field Contacts::kOurCount = kOurs + kNote,
-                      Contacts::kTheirCount = kTheirs + kNote,
-                      Contacts::kOurSeed = kOurs + kNote + 1,
-                      Contacts::kTheirSeed = kTheirs + kNote + 1,
-                      Contacts::kOurBound =
-                          offsetof(Contact, ourBound) / kWordBytes,
-                      Contacts::kTheirBound =
-                          offsetof(Contact, theirBound) / kWordBytes,
-                      Contacts::kIsPackedDense =
-                          offsetof(Contact, isPackedDense) / kWordBytes;
+constexpr Contacts::Field Contacts::kOurCount = kOurs + kNote;
+constexpr Contacts::Field Contacts::kTheirCount = kTheirs + kNote;
+constexpr Contacts::Field Contacts::kTheirLarge = kTheirs + kNote + 1;
+constexpr Contacts::Field Contacts::kOurSeed =
+    offsetof(Contact, ourSeed) / kWordBytes;
+constexpr Contacts::Field Contacts::kTheirSeed =
+    offsetof(Contact, theirSeed) / kWordBytes;
+constexpr Contacts::Field Contacts::kOurBound =
+    offsetof(Contact, ourBound) / kWordBytes;
+constexpr Contacts::Field Contacts::kTheirBound =
+    offsetof(Contact, theirBound) / kWordBytes;
+constexpr Contacts::Field Contacts::kIsPackedDense =
+    offsetof(Contact, isPackedDense) / kWordBytes;
 
 Contacts::Contacts(ClusterEmitter &e, const Group &group)
     : e(e), group(group),
@@ -47,19 +50,23 @@ void Contacts::set(Expr peer, Field field, Expr value) const {
   e.store(value, words, peer * kWords + field);
 }
 
-void Contacts::greet(function_ref<std::pair<Expr, Expr>(Expr)> describe) const {
+void Contacts::greet(function_ref<Offer(Expr)> describe) const {
   Expr seed = e.query("Seed", {});
   e.parallel(group.ranks, [&](ArrayRef<Expr> peer) {
-    auto [count, isPackedDense] = describe(peer[0]);
+    auto [count, large, isPackedDense] = describe(peer[0]);
     Exprs greeting = group.signature;
-    greeting.append({count, seed});
+    greeting.append({count, large});
     for (Field first : {kOurs, kTheirs})
       for (auto [n, word] : llvm::enumerate(greeting))
         set(peer[0], first + static_cast<Field>(n), word);
+    set(peer[0], kOurSeed, seed);
+    set(peer[0], kTheirSeed, seed);
     set(peer[0], kIsPackedDense, isPackedDense);
   });
   trade(kOurs, kTheirs, sizeof(runtime::Greeting));
 }
+
+void Contacts::tradeSeeds() const { trade(kOurSeed, kTheirSeed, kWordBytes); }
 
 void Contacts::tradeBounds() const {
   trade(kOurBound, kTheirBound, kWordBytes);

@@ -26,8 +26,8 @@ class Contacts {
 public:
   /// The number of an i64 in it.
   using Field = int64_t;
-  static const Field kOurCount, kTheirCount, kOurSeed, kTheirSeed, kOurBound,
-      kTheirBound, kIsPackedDense;
+  static const Field kOurCount, kTheirCount, kTheirLarge, kOurSeed, kTheirSeed,
+      kOurBound, kTheirBound, kIsPackedDense;
 
   Contacts(ClusterEmitter &e, const Group &group);
 
@@ -35,9 +35,13 @@ public:
   Expr get(Expr peer, Field field) const;
   void set(Expr peer, Field field, Expr value) const;
 
-  /// These queue an exchange. `describe` runs in a parallel loop, and gives the
-  /// count for a peer and whether its message is packed as a dense one.
-  void greet(function_ref<std::pair<Expr, Expr>(Expr peer)> describe) const;
+  /// What a rank has for a peer.
+  struct Offer {
+    Expr count, large, isPackedDense;
+  };
+  /// These queue an exchange. `describe` runs in a parallel loop.
+  void greet(function_ref<Offer(Expr peer)> describe) const;
+  void tradeSeeds() const;
   void tradeBounds() const;
 
   /// Waits for the stream, and fails unless all ranks have one signature.

@@ -28,6 +28,7 @@ namespace mlir::flashmsa {
 
 using namespace cluster;
 using runtime::Collective;
+using runtime::SelectionKind;
 
 namespace {
 
@@ -40,11 +41,14 @@ public:
         block(op.getBlockAttr().getInt()), length(e.dim(input, 0)),
         selection{e(op.getThreshold()), e(op.getTopK()), op.getMask()} {
     Expr communicator = e(op.getCommunicatorMutable().get());
-    int64_t kind = selection.topK ? 1 : selection.mask ? 2 : 0;
+    SelectionKind kind = selection.topK   ? SelectionKind::TopK
+                         : selection.mask ? SelectionKind::Mask
+                                          : SelectionKind::Threshold;
     group = {communicator, e.query("Rank", communicator),
              e.query("Ranks", communicator),
-             e.spellSignature(collective, {e.identify(element), length,
-                                           e.index(block), e.index(kind)})};
+             e.spellSignature(collective,
+                              {e.identify(element), length, e.index(block),
+                               e.index(llvm::to_underlying(kind))})};
 
     Expr count = ceilDiv(length, block);
     check(count <= kMaxExtent, "there are over " + Twine(kMaxExtent) +
@@ -89,7 +93,10 @@ public:
     Contacts contacts(e, group);
     Messages terms = scatter(contacts);
     terms.announce(isTopK ? group.ranks : Expr());
-    tradeBounds(e, group, contacts, terms.getCompaction(), perChunk, isTopK);
+    if (isTopK)
+      boundLargestSums(e, group, contacts);
+    else
+      boundAllSums(e, group, contacts, terms.getCompaction(), perChunk);
     contacts.read();
     terms.exchange();
     reduce(terms, sums);

@@ -22,8 +22,10 @@ Expr Messages::getInbox(Expr peer) const {
 void Messages::announce(Expr terms) {
   compaction.start(terms);
   contacts.greet([&](Expr peer) {
-    return std::pair(compaction.countKept(getChunk(peer)),
-                     compaction.isPackedDense(getChunk(peer)));
+    Expr chunk = getChunk(peer);
+    return Contacts::Offer{compaction.countKept(chunk),
+                           compaction.countLarge(chunk),
+                           compaction.isPackedDense(chunk)};
   });
 }
 

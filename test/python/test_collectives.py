@@ -156,6 +156,7 @@ def test_bytes_of_shared_empty_blocks():
     inputs = randn(8, 2000, 48).bfloat16()
     inputs[:, torch.randperm(2000)[:1200]] = 0
     assert all_reduce(inputs.flatten(1), block_size=48, top_k=2000) <= 0.45
+    assert all_reduce(inputs.flatten(1), block_size=48) <= 0.45
 
 
 @pytest.mark.parametrize("blocks", [2000, 100_000])
@@ -216,16 +217,17 @@ def test_an_all_reduce_that_meets_other_calls_is_an_error():
     calls = [
         lambda g: distributed.sparse_all_reduce(torch.ones(8), group=g),
         lambda g: distributed.ring_attention(q, q, q, group=g),
-        lambda g: distributed.sparse_reduce_scatter(torch.ones(8), group=g),
+        lambda g: distributed.sparse_reduce_scatter(torch.ones(10), group=g),
         lambda g: distributed.sparse_all_reduce(torch.ones(90_000), group=g),
+        lambda g: distributed.sparse_all_reduce(torch.ones(8), top_k=2, group=g),
     ]
 
     def check(group):
         with pytest.raises(ValueError, match="to run: sparse_all_reduce and sharded attention"):
             calls[group.rank](group)
-        assert_same(calls[0](group)[0], torch.full([8], 4.0))
+        assert_same(calls[0](group)[0], torch.full([8], 5.0))
 
-    on_threads(4, check)
+    on_threads(5, check)
 
 
 def test_a_silent_rank_is_an_error_for_good():

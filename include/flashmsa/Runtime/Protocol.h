@@ -26,12 +26,17 @@ enum class Collective : int64_t {
   Attention,
 };
 
+/// The last field of a sparse collective's signature.
+enum class SelectionKind : int64_t { Threshold, TopK, Mask };
+
 /// What every rank must have the same. Its size never varies, so that ranks can
 /// compare theirs whatever each is doing.
 struct Signature {
   static constexpr int kFields = 9;
   /// Fields of `Collective::Attention`.
   static constexpr int kBlock = 0, kHeads = 3, kKeyHeads = 4, kTables = 8;
+  /// A field of the sparse collectives.
+  static constexpr int kSelection = 3;
   Collective collective;
   std::array<int64_t, kFields> fields;
 };
@@ -43,13 +48,16 @@ struct Greeting {
 };
 
 /// What a sparse collective and one peer tell each other before any entries
-/// travel. A greeting's note is a count of entries and a seed.
+/// travel. A greeting's note counts the entries for the peer, and under top-k
+/// also those of them that could make a sum that is not finite.
 ///
-/// An all-reduce follows its greetings with a `Digest` for each rank and then a
-/// bound for each, before its host has seen any signature. A rank that is doing
-/// something else must answer those before it fails.
+/// An all-reduce goes on before its host has seen any signature. Under top-k it
+/// trades bounds, and otherwise seeds, then a `Digest` and then bounds. Seeds
+/// and bounds have one size, so a rank that makes fewer of those trades than
+/// another can make up for the rest before it fails.
 struct Contact {
   Greeting ours, theirs;
+  int64_t ourSeed, theirSeed;
   /// The most sums that an owner passes on.
   int64_t ourBound, theirBound;
   /// Whether the message for the peer was packed as a dense one.
@@ -61,8 +69,6 @@ struct Digest {
   static constexpr int kSamples = 4096;
   /// A hash of which entries those are.
   int64_t hash;
-  /// How many of them may make a sum that is not finite.
-  int64_t large;
   /// Whether it keeps each entry of a sample, which the owner's seed picks.
   std::array<int64_t, kSamples / 64> sample;
 };

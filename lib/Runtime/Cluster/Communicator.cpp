@@ -174,8 +174,7 @@ int32_t FlashmsaCommunicator::agree(std::span<const Greeting> greetings,
                                     void *stream) {
   // An exchange that was aborted leaves anything in its buffers.
   FLASHMSA_TRY(record(transport->getStatus()));
-  if (greetings[rank].signature.collective != Collective::AllReduce)
-    FLASHMSA_TRY(answerAllReduces(greetings, stream));
+  FLASHMSA_TRY(answerAllReduces(greetings, stream));
 
   // Against rank 0's, so that all ranks give the same message.
   for (int32_t peer = 0; peer < ranks; ++peer)
@@ -186,21 +185,36 @@ int32_t FlashmsaCommunicator::agree(std::span<const Greeting> greetings,
   return FLASHMSA_SUCCESS;
 }
 
+/// The bytes of each trade that follows `greeting` without a wait.
+static std::span<const size_t> getTrades(const Greeting &greeting) {
+  static constexpr size_t kTrades[] = {sizeof(int64_t), sizeof(Digest),
+                                       sizeof(int64_t)};
+  const auto &[collective, fields] = greeting.signature;
+  if (collective != Collective::AllReduce)
+    return {};
+  bool isTopK =
+      SelectionKind{fields[Signature::kSelection]} == SelectionKind::TopK;
+  return {kTrades, isTopK ? 1 : std::size(kTrades)};
+}
+
 int32_t
 FlashmsaCommunicator::answerAllReduces(std::span<const Greeting> greetings,
                                        void *stream) {
   const Digest nothing{};
-  for (int64_t bytes : {sizeof(Digest), sizeof(Contact::ourBound)}) {
+  for (size_t n = getTrades(greetings[rank]).size();; ++n) {
     std::deque<Digest> ignored;
     for (int32_t peer = 0; peer < ranks; ++peer) {
-      if (greetings[peer].signature.collective != Collective::AllReduce)
+      std::span<const size_t> trades = getTrades(greetings[peer]);
+      if (n >= trades.size())
         continue;
+      auto bytes = static_cast<int64_t>(trades[n]);
       send(peer, &nothing, bytes);
       receive(peer, &ignored.emplace_back(), bytes);
     }
+    if (ignored.empty())
+      return FLASHMSA_SUCCESS;
     FLASHMSA_TRY(exchangeOnHost(stream));
   }
-  return FLASHMSA_SUCCESS;
 }
 
 //===----------------------------------------------------------------------===//

@@ -65,7 +65,7 @@ private:
   bool isStaged() const { return memory.onDevice != transport->isOnDevice(); }
   int32_t stage();
   int32_t unstage();
-  /// Trades what the ranks that are in an all-reduce wait for.
+  /// Makes the trades that other ranks have queued, and this one has not.
   int32_t answerAllReduces(std::span<const Greeting> greetings, void *stream);
   /// Makes a failure final.
   int32_t record(int32_t status);
