@@ -24,8 +24,8 @@ using runtime::Digest;
 /// L, for a probability below 2^-60.
 constexpr double kCertainty = 42;
 
-constexpr int64_t kWordBytes = sizeof(int64_t), kWordBits = 64;
-constexpr int64_t kWords = sizeof(Digest) / kWordBytes,
+constexpr int64_t kWordBits = 64;
+constexpr int64_t kDigestWords = sizeof(Digest) / kWordBytes,
                   kHash = offsetof(Digest, hash) / kWordBytes,
                   kSample = offsetof(Digest, sample) / kWordBytes;
 
@@ -68,11 +68,11 @@ public:
           Expr perChunk)
       : e(e), group(group), contacts(contacts), perChunk(perChunk),
         stratum(max(ceilDiv(perChunk, Digest::kSamples), 1)),
-        words(e.allocate(2 * group.ranks, {kWords}, e.getI64Type())) {}
+        words(e.allocate(2 * group.ranks, {kDigestWords}, e.getI64Type())) {}
 
   /// Also starts the hashes.
   void sample(const Compaction &compaction) const {
-    constexpr int64_t kSampleWords = kWords - kSample;
+    constexpr int64_t kSampleWords = kDigestWords - kSample;
     e.forEachWarp(group.ranks * kSampleWords, [&](Expr warp) {
       Expr owner = udiv(warp, kSampleWords), word = urem(warp, kSampleWords);
       Expr seed = contacts.get(owner, Contacts::kTheirSeed);
@@ -155,8 +155,8 @@ private:
       Expr any = e.forLoop(0, group.ranks, 1, e.i64(0), join)[0];
       return countBits(any & ~get(fullest, word));
     };
-    Expr x =
-        e.sumInLanes(e.getI32Type(), kSample, e.index(kWords), countFurther);
+    Expr x = e.sumInLanes(e.getI32Type(), kSample, e.index(kDigestWords),
+                          countFurther);
     Expr margin = kCertainty + e.make<math::SqrtOp>(
                                    kCertainty * (kCertainty + 2 * toF32(x)));
     // Strata of one entry leave nothing to chance.

@@ -17,8 +17,7 @@ void Group::exchange(ClusterEmitter &e, Spans sent, Spans received) const {
   e.call("FinishExchange", communicator);
 }
 
-constexpr int64_t kWordBytes = sizeof(int64_t);
-constexpr int64_t kWords = sizeof(Contact) / kWordBytes;
+constexpr int64_t kContactWords = sizeof(Contact) / kWordBytes;
 constexpr Contacts::Field kOurs = offsetof(Contact, ours) / kWordBytes,
                           kTheirs = offsetof(Contact, theirs) / kWordBytes,
                           kNote =
@@ -39,15 +38,15 @@ constexpr Contacts::Field Contacts::kIsPackedDense =
 
 Contacts::Contacts(ClusterEmitter &e, const Group &group)
     : e(e), group(group),
-      words(e.allocate(group.ranks * kWords, {}, e.getI64Type())),
-      onHost(e.allocateOnHost(group.ranks * kWords, e.getI64Type())) {}
+      words(e.allocate(group.ranks * kContactWords, {}, e.getI64Type())),
+      onHost(e.allocateOnHost(group.ranks * kContactWords, e.getI64Type())) {}
 
 Expr Contacts::get(Expr peer, Field field) const {
-  return e.loadIndex(words, peer * kWords + field);
+  return e.loadIndex(words, peer * kContactWords + field);
 }
 
 void Contacts::set(Expr peer, Field field, Expr value) const {
-  e.store(value, words, peer * kWords + field);
+  e.store(value, words, peer * kContactWords + field);
 }
 
 void Contacts::greet(function_ref<Offer(Expr)> describe) const {
@@ -75,8 +74,9 @@ void Contacts::tradeBounds() const {
 void Contacts::trade(Field ours, Field theirs, int64_t bytes) const {
   auto at = [&](Field field) {
     return [&, field](Expr peer) -> SmallVector<Group::Span> {
-      return {{e.getAddress(words) + (peer * kWords + field) * kWordBytes,
-               e.index(bytes)}};
+      return {
+          {e.getAddress(words) + (peer * kContactWords + field) * kWordBytes,
+           e.index(bytes)}};
     };
   };
   group.exchange(e, at(ours), at(theirs));
@@ -88,7 +88,7 @@ void Contacts::read() const {
 }
 
 Expr Contacts::getOnHost(Expr peer, Field field) const {
-  return e.loadIndex(onHost, peer * kWords + field);
+  return e.loadIndex(onHost, peer * kContactWords + field);
 }
 
 Expr Contacts::reduceOnHost(Field field, Expr (*combine)(Term, Term)) const {

@@ -7,6 +7,9 @@
 
 namespace mlir::flashmsa::cluster {
 
+/// Ranks describe their messages to each other in words of i64.
+constexpr int64_t kWordBytes = sizeof(int64_t);
+
 /// The ranks of one collective.
 struct Group {
   Expr communicator, rank, ranks;

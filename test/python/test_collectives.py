@@ -159,7 +159,7 @@ def test_bytes_of_shared_empty_blocks():
     assert all_reduce(inputs.flatten(1), block_size=48) <= 0.45
 
 
-@pytest.mark.parametrize("blocks", [2000, 100_000])
+@pytest.mark.parametrize("blocks", [2000, 33_000, 100_000])
 @pytest.mark.parametrize("missing", [0, 0.001, 0.03, 0.3])
 def test_bytes_of_nearly_equal_patterns(blocks, missing):
     """Each rank lacks a share of the other blocks too. With many, owners see only a sample."""
