@@ -9,6 +9,7 @@
 
 #include "Compaction.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace mlir::flashmsa::cluster {
@@ -17,63 +18,102 @@ int64_t Compaction::getRunLength() const {
   return std::gcd(entries.block, magnitudes.getData().getRunLength());
 }
 
-/// Whether a block has a warp, or only a thread.
-bool Compaction::sharesBlocks() const {
-  return entries.block / getRunLength() >= kLanes / 2;
+/// A warp takes one long block, or a short one for each lane.
+int64_t Compaction::getBlocksInWarp() const {
+  return entries.block / getRunLength() >= kLanes / 2 ? 1 : kLanes;
 }
 
-/// Returns the greatest i32 that `visit` gives for a run.
-Expr Compaction::visitBlock(Expr entry,
-                            function_ref<Expr(const Run &)> visit) const {
-  int64_t length = getRunLength(), runs = entries.block / length;
-  auto visitRun = [&](Expr n) {
-    Expr first = entry * entries.block + n * length;
-    return e.ifElse(
-        allowsWide & (first + length <= entries.length),
-        [&] { return Exprs{visit(Run::wide(first, length))}; },
-        [&] {
-          return Exprs{
-              visit(Run::narrow(first, length, e.index(0), entries.length))};
-        });
-  };
-  if (sharesBlocks())
-    return e.parallelReduce(runs, {{e.i32(0), max}}, visitRun)[0];
-  auto step = [&](Expr n, ArrayRef<Expr> most) -> Exprs {
-    return {max(most[0], visitRun(n)[0])};
-  };
-  return e.forLoop(0, e.index(runs), 1, e.i32(0), step)[0];
-}
+/// In a warp, for the blocks from `first` up to `end`. They are copied as they
+/// are read, and the wrong copies are cleared while they are still in the
+/// cache.
+void Compaction::measureSome(Expr first, Expr end, Expr isDense,
+                             bool isWide) const {
+  Type i32 = e.getI32Type();
+  int64_t length = isWide ? getRunLength() : 1, runs = entries.block / length;
+  int64_t blocks = getBlocksInWarp(), total = blocks * runs;
+  int64_t atOnce = std::clamp<int64_t>(total / kLanes, 1, 4);
+  int64_t points = llvm::divideCeilSigned(total, atOnce);
 
-/// A block is copied as it is read, and the wrong copy is cleared while it is
-/// still in the cache.
-void Compaction::measureBlocks() const {
-  e.forEachWarp(entries.count, [&](Expr entry) {
-    Expr isDense = choosesLate() ? e.i1(false)
-                                 : isPackedDense(udiv(entry, entries.perChunk));
-    Expr magnitude = visitBlock(entry, [&](const Run &run) {
-      Exprs all = run.load(magnitudes.getData());
+  // In place of a branch, a run past the end repeats the last.
+  Expr start = first * entries.block;
+  Expr last = isWide ? e.index(total - 1)
+                     : min(end * entries.block, entries.length) - start - 1;
+  auto getRun = [&](Expr n) {
+    return Run::wide(start + min(n, last) * length, length);
+  };
+  auto measure = [&](Expr most, ArrayRef<Expr> all) {
+    for (Expr value : all)
+      most = max(most, magnitudes.measure(value));
+    return most;
+  };
+
+  auto copy = [&](Expr point) -> Exprs {
+    SmallVector<std::pair<Run, Exprs>, 4> loaded;
+    for (int64_t n : llvm::seq(atOnce)) {
+      Run run = getRun(point + n * points);
+      loaded.emplace_back(run, run.load(magnitudes.getData()));
+    }
+    Expr most = e.i32(0);
+    for (auto &[run, all] : loaded) {
       if (residual)
         run.store(all, residual);
       e.when(isDense, [&] { run.store(all, values); });
-      Expr most = e.i32(0);
-      for (Expr value : all)
-        most = max(most, magnitudes.measure(value));
-      return most;
-    });
+      most = measure(most, all);
+    }
+    return {most};
+  };
+  auto judge = [&](Expr entry, Expr magnitude) {
     magnitudes.getSource().store(magnitude, entry);
-    if (choosesLate())
-      return;
-
-    auto clear = [&](const Flat &copy) {
-      visitBlock(entry, [&](const Run &run) {
-        run.clear(copy);
-        return e.i32(0);
-      });
+    return choosesLate() ? e.i32(0)
+                         : choice.getTest()(entry, magnitude).to(i32);
+  };
+  auto judgeInLane = [&](Expr lane) -> Exprs {
+    Expr block = min(lane, end - first - 1);
+    auto step = [&](Expr n, ArrayRef<Expr> most) -> Exprs {
+      return {measure(most[0],
+                      getRun(block * runs + n).load(magnitudes.getData()))};
     };
-    Expr isKept = choice.getTest()(entry, magnitude);
-    if (residual)
-      e.when(isKept, [&] { clear(residual); });
-    e.when(isDense & ~isKept, [&] { clear(values); });
+    Expr most = e.forLoop(0, e.index(runs), 1, e.i32(0), step)[0];
+    return {judge(first + block, most) << lane.to(i32)};
+  };
+
+  // It has a bit for each block.
+  Expr keeps;
+  if (blocks == 1) {
+    keeps = judge(first, e.parallelReduce(points, {{e.i32(0), max}}, copy)[0]);
+  } else {
+    e.parallel(e.index(points), [&](ArrayRef<Expr> point) { copy(point[0]); });
+    keeps = e.parallelReduce(kLanes, {{e.i32(0), operator|}}, judgeInLane)[0];
+  }
+  if (choosesLate())
+    return;
+
+  e.when(ne(keeps, 0) | isDense, [&] {
+    e.parallel(e.index(points), [&](ArrayRef<Expr> point) {
+      for (int64_t n : llvm::seq(atOnce)) {
+        Expr number = min(point[0] + n * points, last);
+        Expr isKept = ne(ushr(keeps, udiv(number.to(i32), runs)) & 1, 0);
+        if (residual)
+          e.when(isKept, [&] { getRun(number).clear(residual); });
+        e.when(isDense & ~isKept, [&] { getRun(number).clear(values); });
+      }
+    });
+  });
+}
+
+void Compaction::measureBlocks() const {
+  int64_t blocks = getBlocksInWarp();
+  Expr warpsInChunk = ceilDiv(entries.perChunk, blocks);
+  e.forEachWarp(entries.chunks * warpsInChunk, [&](Expr warp) {
+    Expr chunk = udiv(warp, warpsInChunk);
+    Expr first = entries.getBegin(chunk) + urem(warp, warpsInChunk) * blocks;
+    Expr end = min(first + blocks, entries.getEnd(chunk));
+    Expr isDense = choosesLate() ? e.i1(false) : isPackedDense(chunk);
+    Expr isWide = allowsWide & eq(end, first + blocks) &
+                  (end * entries.block <= entries.length);
+    e.when(isWide, [&] { measureSome(first, end, isDense, /*isWide=*/true); });
+    e.when(~isWide & (first < end),
+           [&] { measureSome(first, end, isDense, /*isWide=*/false); });
   });
 }
 

@@ -187,9 +187,9 @@ void Compaction::listLane(const Segment &segment, Expr chunk, Expr lane,
       active = active | plane;
 
     Expr entry = segment.locate(lane, bit);
-    Expr place = (state[0] + countBits(active & lowerLanes))
-                     .toUnsigned(e.getIndexType());
-    e.when(place < boxes.leastDense, [&] {
+    Expr count = state[0] + countBits(active & lowerLanes);
+    e.when(count < boxes.leastDense.to(count.getType()), [&] {
+      Expr place = count.toUnsigned(e.getIndexType());
       if (entries.block == 1)
         values.store(magnitudes.getData().load(entry),
                      boxes.locate(chunk, place));

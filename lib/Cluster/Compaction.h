@@ -48,9 +48,9 @@ private:
   /// Whether blocks are measured before it is known which are kept.
   bool choosesLate() const { return entries.block > 1 && choice.isRelative(); }
   int64_t getRunLength() const;
-  bool sharesBlocks() const;
-  Expr visitBlock(Expr entry, function_ref<Expr(const Run &)> visit) const;
+  int64_t getBlocksInWarp() const;
   void measureBlocks() const;
+  void measureSome(Expr first, Expr end, Expr isDense, bool isWide) const;
   void moveBlocks(const Contacts &contacts, Contacts::Field field,
                   Expr skipsDense) const;
   void moveRuns(Expr chunk, ArrayRef<Expr> offsets, Expr isDense) const;

@@ -135,10 +135,12 @@ Segment::Segment(const Flat &source, Expr begin, Expr end, Expr number)
     : source(source), begin(begin), end(end),
       first(getOrigin(source, begin) + number * getLength(source)) {}
 
+/// Only the offset, in i32, changes in a loop over bits.
 Expr Segment::locate(Expr lane, Expr bit) const {
   int64_t length = source.getRunLength();
-  return first + (udiv(bit, length) * kLanes + lane) * length +
-         urem(bit, length);
+  bit = bit.to(lane.getEmitter().getI32Type());
+  Expr offset = (bit & -length) * kLanes | (bit & (length - 1));
+  return first + lane * length + offset.toUnsigned(lane.getType());
 }
 
 Exprs Segment::scan(Expr lane, Expr allowsWide, size_t words,
