@@ -33,8 +33,20 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
   };
 
   Value output = allocateResult(e, op.getOutput().getType(), sizes), lse;
-  e.parallel(sizes, [&](ArrayRef<Expr> at) {
-    storeElement(join(at).getValue(), output, at);
+  // A point takes several features, which share their weights and whose loads
+  // overlap. Past the end it repeats the last.
+  constexpr int64_t kAtOnce = 4;
+  Exprs points = rows;
+  points.push_back(ceilDiv(sizes.back(), kAtOnce));
+  e.parallel(points, [&](ArrayRef<Expr> point) {
+    SmallVector<std::pair<Expr, Exprs>> values;
+    for (int64_t n : llvm::seq(kAtOnce)) {
+      Exprs at(point);
+      at.back() = min(at.back() + n * points.back(), sizes.back() - 1);
+      values.emplace_back(join(at).getValue(), at);
+    }
+    for (auto [value, at] : values)
+      storeElement(value, output, at);
   });
   if (!op.getLse().use_empty()) {
     lse = allocateResult(e, op.getLse().getType(), rows);
