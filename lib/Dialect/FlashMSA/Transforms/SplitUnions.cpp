@@ -41,12 +41,16 @@ static bool isThin(AttentionOpInterface op, MaskStructure &mask, Value flag) {
   });
 }
 
+static bool readsTable(MaskStructure &mask, Value flag) {
+  return llvm::any_of(mask.getSlice(flag), llvm::IsaPred<tensor::ExtractOp>);
+}
+
 /// Whether a table makes single keys visible to all queries.
 static bool isGlobalColumn(MaskStructure &mask, Value flag) {
   return mask.dependsOn(flag, Coordinate::Column) &&
          !mask.dependsOn(flag, Coordinate::Row) &&
          mask.getBlockSize(flag, Coordinate::Column) < kLeastListedBlock &&
-         llvm::any_of(mask.getSlice(flag), llvm::IsaPred<tensor::ExtractOp>);
+         readsTable(mask, flag);
 }
 
 /// Whether the mask bounds the distance of a pair on both sides.
@@ -79,10 +83,16 @@ static std::optional<Union> findUnion(AttentionOpInterface op,
     Union::Part plain, global{{}, /*isNarrow=*/true};
     Union found{mask.getTerms(), {}};
     llvm::erase(found.common, term);
+    // Documents leave a query only the few global keys of its own.
+    bool isConfined = llvm::any_of(found.common, [&](Value other) {
+      return mask.dependsOn(other, Coordinate::Row) &&
+             mask.dependsOn(other, Coordinate::Column) &&
+             readsTable(mask, other);
+    });
     for (Value alternative : mask.getAlternatives(term)) {
       if (isThin(op, mask, alternative))
         found.parts.push_back({{alternative}});
-      else if (narrows && isGlobalColumn(mask, alternative))
+      else if (narrows && !isConfined && isGlobalColumn(mask, alternative))
         global.alternatives.push_back(alternative);
       else
         plain.alternatives.push_back(alternative);
