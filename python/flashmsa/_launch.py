@@ -24,9 +24,8 @@ def launch(source: Source, operands: tuple[Any, ...]) -> None:
 
 
 def run(program: _native.Program, operands: tuple[Any, ...]) -> None:
-    device = operands[0].device
-    index = device.index
-    if device.type == "cpu":
+    index = operands[0].get_device()
+    if index < 0:
         _native.set_threads(torch.get_num_threads())
         _native.launch(program, operands, _allocate_workspace, None)
     elif index == torch._C._cuda_getDevice():
