@@ -20,7 +20,8 @@ namespace mlir::flashmsa {
 void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   buildFrontPipeline(pm, /*keepTileable=*/true, options.rewriteMasks);
   pm.addPass(createTileSelection(hopper::chooseShape, options.tile.rows));
-  buildTilePipeline(pm, createFlashMSATile(options.tile, hopper::chooseShape));
+  buildTilePipeline(pm, createFlashMSATile(options.tile, hopper::chooseShape),
+                    hopper::kMatchedColumns);
 
   pm.addPass(hopper::createHopperSchedule(options.schedule));
   pm.addPass(tile::createTilePlaceShared());

@@ -71,12 +71,13 @@ void buildOutputPipeline(OpPassManager &pm) {
   pm.addPass(createResultsToArgumentsPass());
 }
 
-void buildTilePipeline(OpPassManager &pm, std::unique_ptr<Pass> tiling) {
+void buildTilePipeline(OpPassManager &pm, std::unique_ptr<Pass> tiling,
+                       unsigned matchedColumns) {
   pm.addPass(std::move(tiling));
   buildOutputPipeline(pm);
   pm.addPass(tile::createTilePlanMasks());
   pm.addPass(tile::createTileSplitGrids());
-  pm.addPass(tile::createTileFuseMasks());
+  pm.addPass(tile::createTileFuseMasks({matchedColumns}));
   addSimplification(pm);
   pm.addPass(tile::createTileNarrowIntegers());
   addSimplification(pm);

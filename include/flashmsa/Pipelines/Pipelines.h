@@ -29,8 +29,10 @@ void buildFrontPipeline(OpPassManager &pm, bool keepTileable,
 void buildOutputPipeline(OpPassManager &pm);
 
 /// After the front: `tiling`, the outputs, and then all that a tile program
-/// needs before a target schedules it.
-void buildTilePipeline(OpPassManager &pm, std::unique_ptr<Pass> tiling);
+/// needs before a target schedules it. `matchedColumns` is for
+/// --tile-fuse-masks.
+void buildTilePipeline(OpPassManager &pm, std::unique_ptr<Pass> tiling,
+                       unsigned matchedColumns = 0);
 
 /// For a GPU: places temporaries and constants in the workspace, and moves the
 /// remaining loops into a gpu.module.

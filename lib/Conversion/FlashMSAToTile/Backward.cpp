@@ -84,6 +84,8 @@ private:
   Value outputGrad, dq, dk, dv;
   SmallVector<TableGrad> tables;
   std::optional<RowStatistics> rows;
+  /// If the kernel that holds keys adds to dQ, and does not list its queries.
+  std::optional<QuerySums> shares;
 };
 
 } // namespace
@@ -216,21 +218,18 @@ void Backward::holdKeys(const Kernel &kernel) {
         e, sizes, statistic, ArrayRef<ReassociationIndices>{{0}, {1}, {2, 3}});
   };
   Value levels = byTiles(rows->levels), baselines = byTiles(rows->baselines);
-  std::optional<QuerySums> shares;
   std::optional<ListedSums> listedShares;
   if (kernel.makes(kDq) && matrix.listsColumns())
     listedShares.emplace(e, dq, shape.rows, p.scale);
-  else if (kernel.makes(kDq) && shape.columns == shape.rows)
-    shares.emplace(p, Shape{shape.columns, dims.key}, /*isTransposed=*/false);
-  else if (kernel.makes(kDq))
-    shares.emplace(p, shape, /*isTransposed=*/true);
 
   SmallVector<Sum> sums;
   if (kernel.makes(kDk))
     sums.push_back({dk, dims.key, p.scale});
   if (kernel.makes(kDv))
     sums.push_back({dv, dims.value, {}});
-  Loops loops(matrix, shape, {});
+  // Under a causal mask all blocks then start on the same queries, and share
+  // them in the cache.
+  Loops loops(matrix, shape, {.descends = true});
   Parts parts(loops,
               llvm::map_to_vector(sums, [](Sum x) { return x.columns; }));
 
@@ -403,7 +402,15 @@ SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
     padding = std::lcm(padding, kernel.held == Held::Keys
                                     ? kernel.choice.shape.columns
                                     : kernel.choice.shape.rows);
-  rows = emitRowStatistics(op, p, padding);
+  if (const Kernel &last = kernels.back();
+      last.held == Held::Keys && last.makes(kDq) &&
+      !Matrix(p, Held::Keys).listsColumns()) {
+    Shape shape = last.choice.shape;
+    bool isSquare = shape.columns == shape.rows;
+    shares.emplace(p, isSquare ? Shape{shape.columns, last.dims.key} : shape,
+                   /*isTransposed=*/!isSquare);
+  }
+  rows = emitRowStatistics(op, p, padding, shares ? &*shares : nullptr);
   outputGrad = convertElements(p, toBuffer(e, op.getOutputGrad()));
 
   for (const Kernel &kernel : kernels)

@@ -6,9 +6,11 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -40,7 +42,8 @@ Exprs RowStatistics::locate(Expr b, Expr head, Expr query) const {
 }
 
 RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
-                                          const Problem &p, int64_t padding) {
+                                          const Problem &p, int64_t padding,
+                                          QuerySums *sums) {
   Emitter &e = p.e;
   Value output = toBuffer(e, op.getOutput()), lse = toBuffer(e, op.getLse());
   Value outputGrad = toBuffer(e, op.getOutputGrad());
@@ -51,25 +54,40 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
   RowStatistics rows{axis, e.allocate(sizes, {}, e.getF32Type()),
                      e.allocate(sizes, {}, e.getF32Type())};
 
+  // With one element in each load, addresses take longer than memory.
+  int64_t run = std::gcd(p.dims.value, p.dims.value > 64 ? 4 : 2);
+  Expr hasRuns = e.i1(run > 1) & canLoadRuns(e, output, run) &
+                 canLoadRuns(e, outputGrad, run);
+
   forEachRun(p, axis, e.index(1), [&](Expr b, Expr head, Expr first, Expr) {
     Expr last = p.queries.getSpan(b) - 1;
     auto getRow = [&](Expr query) {
       return p.queries.getIndices(b, head, min(query, last));
     };
-    auto multiply = [&](Expr column) {
-      Exprs products;
-      for (int64_t n : llvm::seq(kRowsAtOnce)) {
-        Exprs element = getRow(first + n);
-        element.push_back(column);
-        products.push_back(loadElement(output, element) *
-                           loadElement(outputGrad, element));
-      }
-      return products;
+    auto multiply = [&](int64_t width) {
+      Emitter::Combiner sum{e.f32(0), operator+ };
+      auto step = [&](Expr nth) {
+        Exprs dots;
+        for (int64_t n : llvm::seq(kRowsAtOnce)) {
+          Exprs at = getRow(first + n);
+          at.push_back(nth * width);
+          Exprs x = loadRun(output, at, width),
+                y = loadRun(outputGrad, at, width);
+          Expr dot = x[0] * y[0];
+          for (int64_t k : llvm::seq<int64_t>(1, width))
+            dot = fma(x[k], y[k], dot);
+          dots.push_back(dot);
+        }
+        return dots;
+      };
+      return e.parallelReduce(p.dims.value / width,
+                              SmallVector<Emitter::Combiner>(kRowsAtOnce, sum),
+                              step);
     };
-    Emitter::Combiner sum{e.f32(0), operator+ };
-    Exprs dots = e.parallelReduce(
-        p.dims.value, SmallVector<Emitter::Combiner>(kRowsAtOnce, sum),
-        multiply);
+    Exprs dots = e.ifElse(
+        hasRuns, [&] { return multiply(run); }, [&] { return multiply(1); });
+    if (sums)
+      sums->clear(b, head, first, kRowsAtOnce);
 
     e.parallel(e.index(kRowsAtOnce), [&](ArrayRef<Expr> nth) {
       Expr baseline = dots[0], query = first + nth[0];
@@ -129,8 +147,25 @@ QuerySums::QuerySums(const Problem &problem, tile::Shape shape,
     : p(problem), shape(shape), transposed(isTransposed),
       axis(p.queries.cut(isTransposed ? shape.columns : shape.rows)),
       sums(p.e.allocate({axis.getLayers(), p.heads, axis.getEntriesInLayer()},
-                        shape.rows * shape.columns, p.e.getF32Type())) {
-  gpu::MemsetOp::create(p.e, Type(), ValueRange(), sums, p.e.f32(0));
+                        shape.rows * shape.columns, p.e.getF32Type())) {}
+
+void QuerySums::clear(Expr batch, Expr head, Expr firstQuery, int64_t count) {
+  constexpr int64_t kAtOnce = 4;
+  Emitter &e = p.e;
+  Expr tile = udiv(firstQuery, axis.size);
+  int64_t perQuery = shape.rows * shape.columns / axis.size;
+  e.when(tile < axis.getTiles(batch), [&] {
+    auto [layer, index] = axis.getEntry(batch, tile);
+    Expr first = urem(firstQuery, axis.size) * perQuery;
+    Expr zeros = e.make<vector::BroadcastOp>(
+        VectorType::get({kAtOnce}, e.getF32Type()), e.f32(0));
+    e.parallel(e.index(count * perQuery / kAtOnce), [&](ArrayRef<Expr> n) {
+      vector::StoreOp::create(
+          e, zeros, sums,
+          toValues({layer, head, index, first + n[0] * kAtOnce}))
+          .setAlignment(kAtOnce * sizeof(float));
+    });
+  });
 }
 
 void QuerySums::add(Expr tile, Expr batch, Expr head, Expr firstQuery) {

@@ -24,9 +24,12 @@ struct RowStatistics {
   Value baselines;
 };
 
-/// Pads the length to a multiple of `padding`, itself a multiple of 8.
+class QuerySums;
+
+/// Pads the length to a multiple of `padding`, itself a multiple of 8. The same
+/// loop clears `sums`, if there are any.
 RowStatistics emitRowStatistics(AttentionBackwardOp op, const Problem &problem,
-                                int64_t padding);
+                                int64_t padding, QuerySums *sums);
 
 /// Writes the gradient of each head's sink to `gradient`.
 void emitSinkGradients(const Problem &problem, const RowStatistics &rows,
@@ -35,11 +38,13 @@ void emitSinkGradients(const Problem &problem, const RowStatistics &rows,
 /// The gradient of the queries, while blocks are adding to it.
 class QuerySums {
 public:
-  /// Emits zeros for tiles of `shape`, whose rows are queries, or whose columns
+  /// Makes room for tiles of `shape`, whose rows are queries, or whose columns
   /// are if `isTransposed`.
   QuerySums(const Problem &problem, tile::Shape shape, bool isTransposed);
 
   bool isTransposed() const { return transposed; }
+  /// Clears the share of `count` queries. A warp calls this.
+  void clear(Expr batch, Expr head, Expr firstQuery, int64_t count);
   void add(Expr tile, Expr batch, Expr head, Expr firstQuery);
   /// Writes the sums, times the scale, to `gradient`.
   void finish(Value gradient);

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -46,6 +47,40 @@ Exprs flashmsa::getSizes(Emitter &e, Value buffer) {
     for (int64_t axis : llvm::seq(type.getRank()))
       sizes.push_back(e.dim(buffer, axis));
   return sizes;
+}
+
+static int64_t getElementBytes(Value buffer) {
+  return getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
+}
+
+Expr flashmsa::canLoadRuns(Emitter &e, Value buffer, int64_t count) {
+  auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
+  Expr steps = e(layout.getOffset());
+  for (Value stride : layout.getStrides().drop_back())
+    steps = steps | e(stride);
+  int64_t bytes = getElementBytes(buffer);
+  Expr address = e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer);
+  return eq(e(layout.getStrides().back()), 1) &
+         eq(urem(address | steps * bytes, count * bytes), 0);
+}
+
+Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count) {
+  if (count == 1)
+    return {loadElement(buffer, at)};
+  Emitter &e = at.front().getEmitter();
+  auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
+  SmallVector<OpFoldResult> strides = layout.getConstifiedMixedStrides();
+  strides.back() = e.getIndexAttr(1);
+  Value view = memref::ReinterpretCastOp::create(
+      e, layout.getBaseBuffer(), layout.getConstifiedMixedOffset(),
+      layout.getConstifiedMixedSizes(), strides);
+  auto load = vector::LoadOp::create(
+      e, VectorType::get({count}, getElementTypeOrSelf(buffer)), view,
+      toValues(at));
+  load.setAlignment(count * getElementBytes(buffer));
+  return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t n) {
+    return e.make<vector::ExtractOp>(load, n).to(e.getF32Type());
+  });
 }
 
 Expr flashmsa::loadElement(Value buffer, ArrayRef<Expr> at) {

@@ -15,6 +15,11 @@ Value toBuffer(Emitter &e, Value tensor);
 /// The sizes of a buffer. A scalar has none.
 Exprs getSizes(Emitter &e, Value buffer);
 
+/// Whether each row is made of aligned runs of `count` neighbouring elements.
+Expr canLoadRuns(Emitter &e, Value buffer, int64_t count);
+/// Such a run as f32, by one load.
+Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count);
+
 /// An element of a buffer of floats, as f32.
 Expr loadElement(Value buffer, ArrayRef<Expr> at);
 /// Converts `value` to the buffer's type.

@@ -126,6 +126,10 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
                                    .runsScalarCode = p.runsScalarCode,
                                    .isShort = held == Held::Groups})
                           .shape;
+  // A bias by position favours recent keys. With those first, the greatest
+  // score comes early, and the output is seldom rescaled.
+  options.descends =
+      !p.score.empty() && !p.score.getArguments().back().use_empty();
   Loops loops({p, held, lengths}, shape, std::move(options));
   Parts parts(loops, {dims.value, 1, 1});
   auto finish = [&](Mean mean, Parts::Store store) {

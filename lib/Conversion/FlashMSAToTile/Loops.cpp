@@ -29,7 +29,9 @@ Loops::Loops(const Matrix &matrix, Shape shape, Options given)
   if (side.isPacked() && held != Held::Groups)
     tiles = min(batches, 1) * side.cut(shape.rows).getEntriesInLayer();
   ledger.emplace(tile::Ledger::create(
-      tiles * heads, ceilDiv(columns, shape.columns) * repeats));
+      tiles * heads, ceilDiv(columns, shape.columns) * repeats,
+      /*areEqual=*/p.mask.isEmpty() && !options.keeps && side.isUniform() &&
+          other.isUniform()));
 }
 
 Pair Loops::getStreamedPair(Expr b, Expr head, Expr row, Expr column) const {
@@ -149,7 +151,7 @@ Exprs Loops::stream(ArrayRef<Expr> inits,
   SmallVector<Value> values = toValues(inits);
   TypeRange state = ValueRange(values).getTypes();
   auto loop = StreamOp::create(e, state, rows, columns, repeats, values,
-                               shape.rows, shape.columns);
+                               shape.rows, shape.columns, options.descends);
   defineSpan(e, loop.getRowSpan(), side, held != Held::Groups,
              [&](Expr b) { return countRows(b); });
   defineSpan(e, loop.getColumnSpan(), other, /*keepsPacking=*/true,

@@ -105,7 +105,7 @@ private:
 Visit Prefetcher::visit(Cursor cursor) {
   cursor = search.advance(cursor);
   Expr exists = ne(cursor.live, 0);
-  Search::Found found = Search::take(cursor);
+  Search::Found found = search.take(cursor);
   return {exists, found, cursor};
 }
 

@@ -8,6 +8,8 @@
 
 #include "Lowering.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
 using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::lockstep;
@@ -52,6 +54,13 @@ static void redirect(memref::LoadOp load, Type tile, int64_t threads) {
       (reg * threads + rowThread + columnThread).toUnsigned(e.getIndexType()));
 }
 
+/// The order does not matter to the ops that together clear a buffer.
+static bool clears(Operation *op) {
+  auto store = dyn_cast<vector::StoreOp>(op);
+  return isa<gpu::MemsetOp>(op) ||
+         (store && matchPattern(store.getValueToStore(), m_PosZeroFloat()));
+}
+
 LogicalResult lockstep::reorderSums(const Kernel &kernel, AccumulateOp op) {
   Value buffer = op.getBuffer();
   while (auto cast = buffer.getDefiningOp<memref::CastOp>())
@@ -67,7 +76,7 @@ LogicalResult lockstep::reorderSums(const Kernel &kernel, AccumulateOp op) {
       llvm::append_range(users, user->getUsers());
     else if (auto load = dyn_cast<memref::LoadOp>(user))
       redirect(load, op.getValue().getType(), kernel.threads);
-    else if (user != op && !isa<gpu::MemsetOp, memref::DimOp>(user))
+    else if (user != op && !isa<memref::DimOp>(user) && !clears(user))
       return user->emitOpError()
              << "uses a buffer of 'tile.accumulate', whose order "
              << kernel.chip.name << " changes";

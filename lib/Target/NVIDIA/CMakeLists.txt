@@ -13,5 +13,6 @@ flashmsa_library(FlashMSATargetNVIDIA
   Rings.cpp
   RowCopies.cpp
   Schedule.cpp
+  Votes.cpp
   LINK
   FlashMSATargetLockstep)

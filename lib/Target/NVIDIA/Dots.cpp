@@ -70,7 +70,7 @@ static Replacement lowerIssue(Emitter &e, const Kernel &kernel, IssueOp op,
 
   // LLVM would keep each descriptor of a held tile in registers.
   auto getAddress = [&](ValueRange tile) {
-    return e(kernel.waitParity ? pin(e, tile[0])[0] : tile[0]);
+    return e(kernel.carriesTiles ? pin(e, tile[0])[0] : tile[0]);
   };
   Expr b = getAddress(operands.getRhs()), own;
   if (isa<SharedType>(op.getLhs().getType())) {

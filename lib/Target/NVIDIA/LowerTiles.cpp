@@ -68,6 +68,10 @@ static void emitPrologue(Kernel &kernel) {
   kernel.lane = urem(thread, kWarpSize);
   if (contains<WaitOp>(kernel.op))
     kernel.waitParity = kernel.allocateVariable(e, e.getI32Type());
+  kernel.op.walk([&](scf::WhileOp loop) {
+    kernel.carriesTiles |=
+        llvm::any_of(loop.getResultTypes(), llvm::IsaPred<SharedType>);
+  });
   // The shuffle shows ptxas that this is the same in each lane.
   kernel.warp = gpu::ShuffleOp::create(e, udiv(thread, kWarpSize), 0, kWarpSize,
                                        gpu::ShuffleMode::IDX)
@@ -134,25 +138,6 @@ static void lowerRoles(const Kernel &kernel, RolesOp roles) {
   roles.erase();
 }
 
-static Expr vote(Expr bit, NVVM::VoteSyncKind kind, Type type) {
-  Emitter &e = bit.getEmitter();
-  return e.make<NVVM::VoteSyncOp>(type, e.i32(-1), bit, kind);
-}
-
-static Replacement lowerAny(Emitter &e, const Kernel &, AnyOp op,
-                            Operands<AnyOp> operands) {
-  Expr any = e.i1(false);
-  for (Expr piece : e.wrap(operands.getRows()))
-    any = any | ne(piece, 0);
-  return {{vote(any, NVVM::VoteSyncKind::any, op.getType())}};
-}
-
-static Replacement lowerBallot(Emitter &e, const Kernel &, BallotOp op,
-                               Operands<BallotOp> operands) {
-  return {{vote(e(operands.getBit()[0]), NVVM::VoteSyncKind::ballot,
-                op.getType())}};
-}
-
 static LogicalResult convertTileOps(const Kernel &kernel) {
   MLIRContext *context = kernel.op->getContext();
   Type i32 = IntegerType::get(context, 32);
@@ -172,8 +157,7 @@ static LogicalResult convertTileOps(const Kernel &kernel) {
   populateDotPatterns(patterns);
   populateFloat8Patterns(patterns);
   populateRingPatterns(patterns);
-  patterns.add<AnyOp>(lowerAny);
-  patterns.add<BallotOp>(lowerBallot);
+  populateVotePatterns(patterns);
   return distribute(kernel.op, converter, std::move(set));
 }
 

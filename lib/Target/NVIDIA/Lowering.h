@@ -43,9 +43,12 @@ struct Kernel {
   mutable std::pair<tile::PushOp, Value> lastPages;
 
   /// If the kernel has a `tile.wait`, a variable with the parity of their
-  /// count. Such a kernel has no registers to spare, so its scalars are helped
-  /// into uniform ones, at the cost of a few instructions.
+  /// count.
   Value waitParity;
+  /// Whether a step keeps shared tiles for the next. There are then no
+  /// registers to spare, so scalars are helped into uniform ones, at the cost
+  /// of a few instructions.
+  bool carriesTiles = false;
 
   int64_t getFirstHelper() const { return allWarps - helpers; }
   /// A pointer to an integer of each thread's own, which starts as 0.
@@ -98,6 +101,7 @@ struct KernelPatterns {
 void populateCopyPatterns(KernelPatterns &patterns);
 void populateDotPatterns(KernelPatterns &patterns);
 void populateFloat8Patterns(KernelPatterns &patterns);
+void populateVotePatterns(KernelPatterns &patterns);
 void populateRingPatterns(KernelPatterns &patterns);
 
 /// The bytes of barriers and notes for one slot of a ring.

@@ -89,7 +89,7 @@ static Slot drain(Emitter &e, const Kernel &kernel, RingType type,
                                      n % 4 == 0 ? 16 : 4);
     Expr value = note.isIndex() ? word.toUnsigned(note) : ne(word, 0);
     // A vote shows ptxas that all lanes branch alike.
-    if (kernel.waitParity && !note.isIndex())
+    if (kernel.carriesTiles && !note.isIndex())
       value = e.make<NVVM::VoteSyncOp>(note, e.i32(-1), value,
                                        NVVM::VoteSyncKind::any);
     results.push_back({value});

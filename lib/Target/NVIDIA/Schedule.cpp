@@ -2,6 +2,7 @@
 
 #include "Hardware.h"
 
+#include "flashmsa/Support/Inputs.h"
 #include "flashmsa/Target/GPU/Steps.h"
 #include "flashmsa/Target/NVIDIA/Passes.h"
 
@@ -105,15 +106,20 @@ tile::ShapeChoice hopper::chooseShape(const Footprint &footprint) {
   };
   // Small dots leave the tensor cores idle unless a third warpgroup feeds them,
   // but it leaves no registers for a user's code.
-  if (Shape tall{192, 128};
-      !footprint.runsScalarCode && !footprint.isShort && fits(tall))
-    return {tall};
+  if (!footprint.runsScalarCode && !footprint.isShort) {
+    if (fits({192, 128}))
+      return {{192, 128}};
+    if (footprint.products == 1 && fits({192, 96}))
+      return {{192, 96}};
+  }
   // Widths that are powers of two line up with the blocks of most masks.
   int64_t height = footprint.isShort ? kGroupRows : 2 * kGroupRows;
   for (int64_t width : {128, 64})
     if (fits({height, width}))
       return {{height, width}};
-  if (footprint.products > 1 && fits({height, 48}))
+  // This width is worth more than a staging tile for the results.
+  if (footprint.products > 1 && fitsRegisters(footprint, {height, 48}, false) &&
+      fitsShared(footprint, {height, 48}, {1, 2, /*stagingColumns=*/0}))
     return {{height, 48}};
   // Dots this narrow wait for shared memory.
   return {{height, 32}, /*isEfficient=*/false};
@@ -162,6 +168,26 @@ static void transposeFloat8(tile::DotOp dot) {
   dot.setRhsTransposed(true);
 }
 
+/// Whether the code for each element is short and reads memory once at most, so
+/// that it needs few registers.
+static bool hasLightCode(tile::StreamOp stream) {
+  constexpr int64_t kMostOps = 24;
+  int64_t ops = 0;
+  stream.walk([&](tile::MapOp map) {
+    if (map.getType().getDimSize(1) == 1)
+      return;
+    DenseSet<Value> varying(llvm::from_range, map.getBody().getArguments());
+    for (Operation &op : map.getBody().front()) {
+      if (llvm::none_of(getInputs(&op),
+                        [&](Value x) { return varying.contains(x); }))
+        continue;
+      varying.insert_range(op.getResults());
+      ops += isMemoryEffectFree(&op) && !op.getNumRegions() ? 1 : kMostOps;
+    }
+  });
+  return ops <= kMostOps;
+}
+
 namespace {
 
 struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
@@ -183,12 +209,16 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     stream.walk(transposeFloat8);
     bool inRegisters =
         footprint.operandBytes > 1 &&
-        orElse(holdInRegisters, !footprint.runsScalarCode &&
-                                    fitsRegisters(footprint, shape, true));
+        orElse(holdInRegisters,
+               (!footprint.runsScalarCode ||
+                (footprint.products == 1 && hasLightCode(stream))) &&
+                   fitsRegisters(footprint, shape, true));
 
     Buffers buffers{orElse(heldSlots, kLeastBuffers.heldSlots),
                     orElse(slots, kLeastBuffers.slots),
                     kLeastBuffers.stagingColumns};
+    if (footprint.products > 1 && !fitsShared(footprint, shape, buffers))
+      buffers.stagingColumns = 0;
     if (!buffers.heldSlots || !buffers.slots ||
         !fitsShared(footprint, shape, buffers))
       return stream.emitError(
@@ -202,14 +232,19 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
         buffers = larger;
     };
     bool isWidened = footprint.storedBytes < footprint.operandBytes;
+    // A step with two products keeps its tiles to its end, so with two slots
+    // the leading warpgroup would wait for the other's.
+    if (footprint.products > 1 && !footprint.transposes)
+      grow(&Buffers::slots, orElse(slots, 3));
     grow(&Buffers::heldSlots,
          orElse(heldSlots, inRegisters || isWidened ? 1 : 2));
     grow(&Buffers::stagingColumns,
          std::clamp<int64_t>(getSlabs(footprint.accumulated), 1, 2) *
              kSlabColumns);
     // One warpgroup waits for memory, which more copies in flight hide.
+    // Tiles that are widened have a second ring for that.
     int64_t groups = shape.rows / kGroupRows;
-    for (int64_t wish = 3; wish <= (groups == 1 ? 6 : 3); ++wish)
+    for (int64_t wish = 3; !isWidened && wish <= (groups == 1 ? 6 : 3); ++wish)
       grow(&Buffers::slots, orElse(slots, wish));
 
     assignLayout(kernel,

@@ -5,7 +5,8 @@
 
 // One kernel holds keys, sees the mask transposed, and adds to dQ.
 // CHECK-LABEL: func @fused
-// CHECK:       gpu.memset %[[SUMS:[^,]*]],
+// CHECK:       %[[SUMS:.*]] = memref.alloc{{.*}}x8192xf32>
+// CHECK:       vector.store %{{.*}}, %[[SUMS]]
 // CHECK:       tile.kernel
 // CHECK:       tile.stream{{.*}} mask
 // CHECK-NEXT:    ^bb0(%{{.*}}: index, %{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index):

@@ -181,3 +181,14 @@ func.func @listed_sum(%t: tensor<64x32xf32>, %m: memref<?x32xf32>, %list: memref
   tile.accumulate_listed %t, %m[%i] list(%list : memref<?xi32>) : tensor<64x32xf32> -> memref<?x32xf32>
   return
 }
+
+// -----
+
+func.func @match_without_rows(%keys: tensor<1x64xi32>, %first: index, %key: i32) {
+  // expected-error@+1 {{needs one key for each row}}
+  %m = tile.match %keys from %first : tensor<1x64xi32> -> tensor<64x64xi1> {
+  ^bb0(%column: index):
+    tile.yield %key : i32
+  }
+  return
+}

@@ -13,6 +13,9 @@ namespace mlir::flashmsa::hopper {
 #define GEN_PASS_REGISTRATION
 #include "flashmsa/Target/NVIDIA/Passes.h.inc"
 
+/// The widest `tile.match` that sm_90a lowers.
+constexpr unsigned kMatchedColumns = 128;
+
 /// The fastest stream that fits sm_90a's registers and shared memory.
 tile::ShapeChoice chooseShape(const tile::Footprint &footprint);
 

@@ -14,13 +14,14 @@ static constexpr std::array kFields = {&Ledger::Row::batch, &Ledger::Row::head,
 
 /// One point sets the time if it takes longer than a block's share of all. That
 /// is judged here from shapes, for a large GPU and a thin mask.
-Ledger Ledger::create(Expr points, Expr steps) {
+Ledger Ledger::create(Expr points, Expr steps, bool areEqual) {
   constexpr int64_t kBlocks = 144, kThinSteps = 6;
   // Fewer steps take no longer than the launches that would split them.
   constexpr int64_t kLeastSteps = 17;
   Emitter &e = points.getEmitter();
   Expr pays = (points > 0) & (steps >= kLeastSteps) &
-              (udiv(points, kBlocks / kThinSteps) < steps);
+              (areEqual ? points < kBlocks
+                        : udiv(points, kBlocks / kThinSteps) < steps);
   Value buffer = e.allocate(select(pays, e.index(2 * kBlocks), 0) + 1,
                             kFields.size(), e.getI32Type());
   // A launch can overlap with the next one, and a fill cannot.

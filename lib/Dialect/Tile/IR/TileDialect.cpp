@@ -76,11 +76,10 @@ LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    unsigned warps, unsigned, unsigned heldSlots,
-                                   unsigned slots, bool,
-                                   unsigned stagingColumns, bool, bool,
+                                   unsigned slots, bool, unsigned, bool, bool,
                                    unsigned) {
-  if (!warps || !heldSlots || !slots || !stagingColumns)
-    return emitError() << "warps, slots and staging columns must be positive";
+  if (!warps || !heldSlots || !slots)
+    return emitError() << "warps and slots must be positive";
   return success();
 }
 

@@ -81,6 +81,14 @@ LogicalResult PrefixOp::verify() {
   return success();
 }
 
+LogicalResult MatchOp::verifyRegions() {
+  RankedTensorType keys = getKeys().getType();
+  if (getShape(keys) != Shape{getShape(getType()).rows, 1})
+    return emitOpError("needs one key for each row");
+  return verifyRegion(getBody(), "body", getFirst().getType(),
+                      keys.getElementType());
+}
+
 LogicalResult MapOp::verifyRegions() {
   SmallVector<Type> elements;
   for (Type input : getInputs().getTypes()) {

@@ -4,6 +4,7 @@ flashmsa_library(FlashMSATileTransforms
   Distribution.cpp
   FuseMasks.cpp
   HoistInvariants.cpp
+  Lagging.cpp
   LowerGrids.cpp
   LowerStreams.cpp
   NarrowIntegers.cpp

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -34,12 +35,17 @@ static Piece getPiece(Type tile) {
   Type element = cast<RankedTensorType>(tile).getElementType();
   int64_t columns = Fragment::getRegisters(tile).columns;
   if (element.isInteger(1) && columns > 1 && columns <= 64)
-    return {IntegerType::get(tile.getContext(), 64), columns};
+    return {IntegerType::get(tile.getContext(), columns > 32 ? 64 : 32),
+            columns};
   if (isa<Float16Type, BFloat16Type>(element) && columns % 2 == 0)
     return {VectorType::get({2}, element), 2};
   if (isa<Float8E4M3FNType>(element) && columns % 4 == 0)
     return {IntegerType::get(tile.getContext(), 32), 4};
   return {element, 1};
+}
+
+static Value getBit(Expr bits, int64_t n) {
+  return ne(bits & (bits.getEmitter().constant(bits.getType(), 1) << n), 0);
 }
 
 Shape Fragment::getRegisters(Type tile) {
@@ -70,10 +76,10 @@ Fragment Fragment::unpack(Emitter &e, Type tile, ValueRange pieces) {
       return piece;
     if (isa<VectorType>(kind.type))
       return e.make<vector::ExtractOp>(piece, n);
-    if (kind.type.isInteger(32))
+    if (isa<FloatType>(getElementTypeOrSelf(tile)))
       return e.make<arith::BitcastOp>(e.getType<Float8E4M3FNType>(),
                                       ushr(e(piece), 8 * n).to(e.getI8Type()));
-    return ne(e(piece) & (int64_t{1} << n), 0);
+    return getBit(e(piece), n);
   });
 }
 
@@ -92,7 +98,7 @@ SmallVector<Value> Fragment::pack(Emitter &e) const {
     Expr bits = e.constant(kind.type, 0);
     for (auto [n, x] : llvm::enumerate(group))
       bits = bits | (x.getType().isInteger(1)
-                         ? select(e(x), e.i64(int64_t{1} << n), 0)
+                         ? e(x).to(kind.type) << n
                          : e.make<arith::BitcastOp>(e.getI8Type(), x)
                                    .toUnsigned(kind.type)
                                << 8 * n);
@@ -195,7 +201,14 @@ static Pieces lowerElementwise(Emitter &e, Operation *op,
     return pieces;
   }
 
+  // ptxas tests seven bits in one instruction if each test is beside its use.
   auto inputs = unpackOperands(e, op, operands);
+  if (Type first = op->getOperand(0).getType(); isa<arith::SelectOp>(op) &&
+                                                isa<TensorType>(first) &&
+                                                getPiece(first).elements > 1)
+    inputs[0] = [&](int64_t row, int64_t column) {
+      return getBit(e(operands[0][row]), column);
+    };
   return Fragment::build(type,
                          [&](int64_t row, int64_t column) {
                            Pieces scalars;

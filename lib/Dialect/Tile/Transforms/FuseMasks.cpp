@@ -59,10 +59,10 @@ static void splitMagnitudes(Block &mask) {
 namespace {
 
 /// Emits a mask for one tile. A "pattern" is a part of it that is built from
-/// prefixes of rows, without code for each element.
+/// prefixes of rows and from matches, without code for each element.
 class MaskFuser {
 public:
-  MaskFuser(TileEmitter &e, Block &mask, Shape shape);
+  MaskFuser(TileEmitter &e, Block &mask, Shape shape, bool canMatch);
 
   /// The whole mask, or null if it is no pattern.
   Expr emitWhole();
@@ -79,7 +79,11 @@ private:
     return analysis.getSlope(value, Coordinate::Column);
   }
   bool goesByBlocks(Value value) const;
-  bool isPattern(Operation *op);
+  bool isRuns(Operation *op);
+  bool isMatch(Operation *op) const;
+  bool variesInColumn(Value value) const {
+    return analysis.dependsOn(value, Coordinate::Row);
+  }
   bool variesInRow(Value value) const {
     return analysis.dependsOn(value, Coordinate::Column);
   }
@@ -88,6 +92,7 @@ private:
               function_ref<Expr(ArrayRef<Expr>)> getLength, Expr column = {});
   Expr emitBlocks(Value value);
   Expr emitComparison(arith::CmpIOp compare);
+  Expr emitMatch(Value value);
   Expr emitPattern(Value value);
 
   TileEmitter &e;
@@ -96,6 +101,7 @@ private:
   MaskStructure analysis;
   StaticRanges &ranges;
   SetVector<Value> patterns;
+  DenseSet<Value> matches;
   DenseMap<Value, Expr> emitted;
 };
 
@@ -110,12 +116,20 @@ static Expr toLength(Expr count, Shape shape) {
   return clamp(count, 0, shape.columns).to(count.getEmitter().getI32Type());
 }
 
-MaskFuser::MaskFuser(TileEmitter &e, Block &mask, Shape shape)
+MaskFuser::MaskFuser(TileEmitter &e, Block &mask, Shape shape, bool canMatch)
     : e(e), mask(mask), shape(shape), analysis(mask),
       ranges(analysis.getRanges()) {
-  for (Operation &op : mask.without_terminator())
-    if (isPattern(&op))
+  for (Operation &op : mask.without_terminator()) {
+    if (op.getNumResults() != 1 || !op.getResult(0).getType().isInteger(1) ||
+        !variesInRow(op.getResult(0)))
+      continue;
+    if (isRuns(&op)) {
       patterns.insert(op.getResult(0));
+    } else if (canMatch && isMatch(&op)) {
+      patterns.insert(op.getResult(0));
+      matches.insert(op.getResult(0));
+    }
+  }
   // A loop over elements would keep all its patterns in registers.
   if (!isWhole() && countOps(mask) > kMostUnrolledOps)
     patterns.clear();
@@ -128,10 +142,21 @@ bool MaskFuser::goesByBlocks(Value value) const {
          std::max(shape.columns, 2 * kMostBlocks);
 }
 
-bool MaskFuser::isPattern(Operation *op) {
-  if (op->getNumResults() != 1 || !op->getResult(0).getType().isInteger(1) ||
-      !variesInRow(op->getResult(0)))
-    return false;
+bool MaskFuser::isMatch(Operation *op) const {
+  if (!variesInColumn(op->getResult(0)))
+    return true;
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  return compare &&
+         llvm::is_contained({Order::eq, Order::ne}, compare.getPredicate()) &&
+         ConstantIntRanges::getStorageBitwidth(compare.getLhs().getType()) <=
+             64 &&
+         llvm::none_of(op->getOperands(), [&](Value side) {
+           return variesInRow(side) && variesInColumn(side);
+         });
+}
+
+/// Whether the flag of `op` is made of prefixes, or of earlier patterns.
+bool MaskFuser::isRuns(Operation *op) {
   if (goesByBlocks(op->getResult(0)))
     return true;
   if (isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op))
@@ -224,7 +249,43 @@ Expr MaskFuser::emitBlocks(Value value) {
   return bits;
 }
 
+/// A flag of the column alone is a match for `true`.
+Expr MaskFuser::emitMatch(Value value) {
+  Shape rows{shape.rows, 1};
+  auto getKey = [&](Value side, Expr row, Expr column) {
+    Expr key =
+        analysis.emitValues(side, {corner[0], corner[1], row, column})[0];
+    if (side == value)
+      return key;
+    return key.to(ranges.fits(value.getDefiningOp()->getOperand(0), 32) &&
+                          ranges.fits(value.getDefiningOp()->getOperand(1), 32)
+                      ? e.getI32Type()
+                      : e.getI64Type());
+  };
+
+  Value ofColumn = value;
+  Expr keys = e.broadcast(e.i1(true), rows);
+  bool isInverse = false;
+  if (variesInColumn(value)) {
+    auto compare = value.getDefiningOp<arith::CmpIOp>();
+    bool onLeft = variesInRow(compare.getLhs());
+    ofColumn = compare->getOperand(!onLeft);
+    keys = e.map(e.iota(corner[2], rows), rows, [&](ArrayRef<Expr> row) {
+      return getKey(compare->getOperand(onLeft), row[0], corner[3]);
+    });
+    isInverse = compare.getPredicate() == Order::ne;
+  }
+  auto match =
+      MatchOp::create(e, e.getTileType(shape, e.getI1Type()), keys, corner[3]);
+  e.define(match.getBody(), 1, [&](ArrayRef<Expr> column) -> Exprs {
+    return {getKey(ofColumn, corner[2], column[0])};
+  });
+  return isInverse ? ~e(match) : e(match);
+}
+
 Expr MaskFuser::emitPattern(Value value) {
+  if (matches.contains(value))
+    return emitMatch(value);
   if (!variesInRow(value))
     return prefix(value, [&](ArrayRef<Expr> holds) {
       return select(holds[0], e.i32(shape.columns), 0);
@@ -284,7 +345,7 @@ Expr MaskFuser::apply(Expr source, Expr within, Expr fill) {
   });
 }
 
-static void fuse(MaskedOp op) {
+static void fuse(MaskedOp op, int64_t matchedColumns) {
   StreamOp stream = op.getParentOp();
   TileEmitter e(op);
   e.setLayout(getLayout(op.getType()));
@@ -293,7 +354,8 @@ static void fuse(MaskedOp op) {
   Expr isPartial = e(stream.get(StreamOp::kPartial));
   std::optional<MaskFuser> fuser;
   if (!stream.getMask().empty())
-    fuser.emplace(e, stream.getMask().front(), shape);
+    fuser.emplace(e, stream.getMask().front(), shape,
+                  shape.columns <= matchedColumns);
 
   // Tells the fuser which tile this is, and gives the columns that exist.
   auto begin = [&] {
@@ -335,14 +397,14 @@ static void fuse(MaskedOp op) {
   op.erase();
 }
 
-static LogicalResult fuseMask(StreamOp stream) {
+static LogicalResult fuseMask(StreamOp stream, int64_t matchedColumns) {
   Region &mask = stream.getMask();
   if (stream.getVerdict().empty())
     return stream.emitOpError("has no verdict; run --tile-plan-masks first");
   if (!mask.empty())
     splitMagnitudes(mask.front());
   for (MaskedOp op : llvm::to_vector(stream.getBody().getOps<MaskedOp>()))
-    fuse(op);
+    fuse(op, matchedColumns);
   mask.dropAllReferences();
   mask.getBlocks().clear();
   return success();
@@ -351,8 +413,11 @@ static LogicalResult fuseMask(StreamOp stream) {
 namespace {
 
 struct FuseMasks : tile::impl::TileFuseMasksBase<FuseMasks> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(transformEach<StreamOp>(getOperation(), fuseMask)))
+    auto transform = [&](StreamOp op) { return fuseMask(op, matchedColumns); };
+    if (failed(transformEach<StreamOp>(getOperation(), transform)))
       signalPassFailure();
   }
 };

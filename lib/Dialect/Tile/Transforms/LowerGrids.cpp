@@ -26,7 +26,8 @@ namespace {
 /// slots, then the cohorts. The first cohort is the short one, which leaves
 /// more to even out the load at the end. Bands that cost far more than the
 /// others, as those of global tokens do, go first for all sequences.
-/// Packed batches count as one. The parts of split points go before all that.
+/// Packed batches count as one. The parts of split points go before all that,
+/// but after as many points as are longer than they.
 ///
 /// A kernel without roles gets a block for each ticket, which the hardware
 /// starts in order. Each of its warps decodes that ticket.
@@ -262,7 +263,10 @@ void Dealer::markFleeting() {
     stepBytes += tile.getRows() * tile.getColumns() *
                  tile.getElementType().getIntOrFloatBitWidth() / 8;
   });
-  Expr isBrief = getTally(Ledger::kSteps) <= kBriefBytes / stepBytes;
+  Expr isBrief =
+      select(splits, getTally(Ledger::kSteps) <= kBriefBytes / stepBytes,
+             e(grid.getBytes()) * sequences.toUnsigned(e.getIndexType()) <=
+                 kBriefBytes);
   grid.walk([&](PushOp push) { push.getFleetingMutable().assign(isBrief); });
 }
 
@@ -270,6 +274,7 @@ void Dealer::emitLoop() {
   Type i32 = e.getI32Type();
   lane = e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(i32);
   Expr parts = getTally(Ledger::kSlotsInUse);
+  Expr firstPart = getTally(Ledger::kLongWholes);
   if (readsOnce)
     markFleeting();
   Ranking first{e.i32(0), e.i32(0)};
@@ -281,14 +286,19 @@ void Dealer::emitLoop() {
     Expr ticket = x[0];
     Order order{x[1], x[2]};
     auto whole = [&] {
-      return getPoint(decode(ticket - parts, leadingSlots), order, parts > 0);
+      return getPoint(decode(select(ticket < firstPart, ticket, ticket - parts),
+                             leadingSlots),
+                      order, parts > 0);
     };
     auto part = [&] {
-      Exprs point = getPart(ticket.toUnsigned(e.getIndexType()));
+      Exprs point = getPart((ticket - firstPart).toUnsigned(e.getIndexType()));
       point.append({order.layer, order.rank});
       return point;
     };
-    Exprs point = ledger ? e.ifElse(ticket < parts, part, whole) : whole();
+    Exprs point =
+        ledger ? e.ifElse((ticket >= firstPart) & (ticket - firstPart < parts),
+                          part, whole)
+               : whole();
     Expr rank = point.pop_back_val(), layer = point.pop_back_val();
     Expr runs = point.pop_back_val();
     e.when(runs, [&] { e.inlineBlock(grid.getBody().front(), point); });

@@ -24,6 +24,7 @@ static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
 
 Search::Search(Emitter &e, StreamOp stream)
     : e(e), verdict(stream.getVerdict()), grid(stream.getParentOp()),
+      descends(stream.getDescending()),
       firstHead(e(grid.get(GridOp::kHead)) * e(stream.getRepeats())),
       repeats(e(stream.getRepeats()).to(e.getI32Type())),
       tiles(getColumns(e, stream)
@@ -56,22 +57,28 @@ void Search::keepOwn(Cursor &c) {
       c.live & e.make<BallotOp>(eq(turn, e(grid.get(GridOp::kPart)).to(i32)));
 }
 
+Expr Search::toTile(Expr number) {
+  return descends ? ((tiles - 1) | (kWarpSize - 1)) - number : number;
+}
+
 /// Opens the next live group, or else asks about the next 32 groups.
 Cursor Search::ask(Cursor c) {
   Expr opens = ne(c.groups, 0);
   Expr base = select(
       opens, c.scanned - kSweep + lowestBit(c.groups) * kWarpSize, c.scanned);
   Expr span = select(opens, e.i32(1), kWarpSize);
-  Expr first = base + lane * span;
+  Expr first = toTile(base + lane * span + (descends ? span - 1 : e.i32(0)));
+  Expr exists = descends ? (first >= 0) & (first < tiles) : first < tiles;
 
   Exprs flags = {e.i1(true), e.i1(false)};
-  auto toTile = [&](Expr tile) {
-    return min(tile, tiles - 1).toUnsigned(e.getIndexType());
+  auto toIndex = [&](Expr tile) {
+    return min(descends ? max(tile, 0) : tile, tiles - 1)
+        .toUnsigned(e.getIndexType());
   };
   if (!verdict.empty())
-    flags = e.inlineBlock(verdict.front(), {getHead(c.repeat), toTile(first),
-                                            toTile(first + span - 1)});
-  Expr live = e.make<BallotOp>(flags[0] & (first < tiles));
+    flags = e.inlineBlock(verdict.front(), {getHead(c.repeat), toIndex(first),
+                                            toIndex(first + span - 1)});
+  Expr live = e.make<BallotOp>(flags[0] & exists);
   c = {.repeat = c.repeat,
        .scanned = select(opens, c.scanned, c.scanned + kSweep),
        .groups = select(opens, withoutLowestBit(c.groups), live),
@@ -99,7 +106,8 @@ Cursor Search::advance(Cursor cursor) {
 }
 
 Search::Found Search::take(Cursor &c) {
-  Found found{c.base + lowestBit(c.live), eq(c.full & c.live & -c.live, 0)};
+  Found found{toTile(c.base + lowestBit(c.live)),
+              eq(c.full & c.live & -c.live, 0)};
   c.live = withoutLowestBit(c.live);
   return found;
 }
@@ -129,7 +137,7 @@ static LogicalResult lowerStream(StreamOp stream) {
         [&] { return e.inlineBlock(stream.getBody().front(), arguments); },
         [&] { return Exprs(x.take_back(numState)); });
 
-    auto [tile, isPartial] = Search::take(c);
+    auto [tile, isPartial] = search.take(c);
     Exprs next = {tile, isPartial};
     next.append(c.toList());
     next.append(state);

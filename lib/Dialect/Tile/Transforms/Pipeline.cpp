@@ -33,7 +33,6 @@ bool tile::isDoWhile(scf::WhileOp loop) {
 /// A read of shared memory that follows two dots waits for both. So the first
 /// one goes between them, unless it or a user's code needs too many registers.
 static void readEarly(Block &step) {
-  constexpr int64_t kMostElements = 64;
   auto reads = step.getOps<ReadOp>();
   auto dots = llvm::to_vector(step.getOps<DotOp>());
   if (reads.empty() || dots.size() < 2 || !step.getOps<MapOp>().empty())
@@ -43,7 +42,7 @@ static void readEarly(Block &step) {
   Operation *release = read->getNextNode();
   if (acquire->getBlock() != &step || acquire->isBeforeInBlock(dots[1]) ||
       !isa<ReleaseOp>(release) || release->getOperand(0) != read.getTile() ||
-      read.getType().getNumElements() > kMostElements)
+      isWide(read))
     return;
   for (Operation *op : {acquire, read.getOperation(), release})
     op->moveBefore(dots[1]);
@@ -85,6 +84,14 @@ static void issueDots(Block &block, bool lazy) {
         }) -
         running.begin();
 
+    // A second product takes the registers of the sums' operands.
+    if (auto dot = dyn_cast<DotOp>(op); dot && !dot.getAccumulator() &&
+                                        running.size() > 1 &&
+                                        !running.back().dot.getAccumulator())
+      due = std::max(due, find([](Running r) {
+                            return bool(r.dot.getAccumulator());
+                          }) - running.begin());
+
     Emitter e(&op);
     for (; due > 0; --due, running.pop_front()) {
       Running &first = running.front();
@@ -108,7 +115,8 @@ static LogicalResult pipeline(KernelOp kernel) {
       if (rotate(loop, schedule->getTurns()) || !schedule->getTurns())
         return;
       readEarly(*loop.getBeforeBody());
-      deferSharedDot(loop);
+      if (!lagSums(loop))
+        deferSharedDot(loop);
     });
   kernel.walk([&](Block *block) {
     if (!block->getOps<DotOp>().empty() && block->mightHaveTerminator())

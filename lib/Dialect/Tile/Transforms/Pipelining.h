@@ -16,6 +16,13 @@ bool isDoWhile(scf::WhileOp loop);
 /// first.
 bool rotate(scf::WhileOp loop, bool turns);
 
+/// Whether a read takes so many registers that its step has none to spare.
+inline bool isWide(ReadOp read) { return read.getType().getNumElements() > 64; }
+
+/// If a step ends with dots that add to its state, issues those before the next
+/// step's products, in one turn.
+bool lagSums(scf::WhileOp loop);
+
 /// If a step has a dot of a tile that all warps write, and adds that to memory,
 /// moves both to the next step.
 void deferSharedDot(scf::WhileOp loop);

@@ -89,8 +89,8 @@ static void stageStores(KernelOp kernel, ScheduleAttr schedule) {
   DenseMap<Type, Value> staging;
   kernel.walk([&](StoreOp store) {
     RankedTensorType tile = store.getValue().getType();
-    if (store.getStaging() || tile.getElementTypeBitWidth() != 16 ||
-        tile.getDimSize(1) == 1)
+    if (store.getStaging() || !schedule.getStagingColumns() ||
+        tile.getElementTypeBitWidth() != 16 || tile.getDimSize(1) == 1)
       return;
     Type type = getSharedType(tile, schedule.getStagingColumns());
     if (!staging.contains(type))

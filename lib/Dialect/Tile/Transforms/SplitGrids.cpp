@@ -103,8 +103,10 @@ static LogicalResult splitGrid(StreamOp stream) {
   Expr blocks = min(countProcessors(e), udiv(ledger.getSlots(), 2));
   e.parallel(points, [&](ArrayRef<Expr> at) {
     Expr steps = e.make<memref::LoadOp>(table, toValues(at));
-    Expr parts = chooseParts(steps.to(index),
-                             ledger.load(Ledger::kSteps).to(index), blocks);
+    Expr total = ledger.load(Ledger::kSteps).to(index);
+    Expr parts = chooseParts(steps.to(index), total, blocks);
+    e.when((parts <= 1) & (steps.to(index) * blocks * 3 > total * 2),
+           [&] { ledger.add(Ledger::kLongWholes, e.i32(1)); });
     memref::StoreOp::create(e, parts.to(i32), table, toValues(at));
     e.when(parts > 1, [&] {
       TiledAxis::Place place = rows.locate({at[0], at[2]});

@@ -31,6 +31,21 @@ def Tile_PrefixOp : Tile_Op<"prefix", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_MatchOp : Tile_Op<"match", [RecursiveMemoryEffects]> {
+  let summary = "True where a row's key equals a column's";
+  let description = [{
+    `body` takes a column's number, from `first` on, and yields its key. The
+    threads that share a column may run it once between them.
+  }];
+  let arguments = (ins Tile_TensorOf<[I1, I32, I64]>:$keys, Index:$first);
+  let results = (outs Tile_TensorOf<[I1]>:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $keys `from` $first attr-dict `:` type($keys) `->` type($result) $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, Tile_Ranges]> {
   let summary = "Runs scalar code for each element";
   let description = [{

@@ -14,8 +14,9 @@ public:
   Ledger(Emitter &e, Value buffer) : e(e), buffer(buffer) {}
 
   /// Emits a cleared ledger for a grid of so many `points`, none of which takes
-  /// more than `steps`. It has no slots if splitting could not pay.
-  static Ledger create(Expr points, Expr steps);
+  /// more than `steps`. It has no slots if splitting could not pay. Points
+  /// that `areEqual` in length are split only if they are few.
+  static Ledger create(Expr points, Expr steps, bool areEqual = false);
 
   Value getBuffer() const { return buffer; }
   Expr getSlots() const { return e.dim(buffer, 0) - 1; }
@@ -29,7 +30,7 @@ public:
 
   /// A further row holds sums for the passes that split and deal the grid.
   /// Without slots, it has not been cleared.
-  enum Tally : uint8_t { kSteps, kSlotsInUse, kTicketsDrawn };
+  enum Tally : uint8_t { kSteps, kSlotsInUse, kTicketsDrawn, kLongWholes };
   Expr load(Tally tally) const;
   /// Adds an i32 atomically, and returns the sum before.
   Expr add(Tally tally, Expr amount) const;

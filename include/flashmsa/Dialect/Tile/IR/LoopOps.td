@@ -97,11 +97,14 @@ def Tile_StreamOp : Tile_Op<"stream",
 
     `body` takes the head, the tile's number, whether it is partial, whether it
     is the last to be visited, and the state.
+
+    `descending` says that it is quicker to visit the later tiles first.
   }];
   let arguments = (ins Index:$rows, Index:$columns, Index:$repeats,
                        Variadic<AnyType>:$inits,
                        ConfinedAttr<I64Attr, [IntPositive]>:$height,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$width);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$width,
+                       UnitAttr:$descending);
   let results = (outs Variadic<AnyType>:$results);
   let regions = (region MaxSizedRegion<1>:$row_span,
                         MaxSizedRegion<1>:$column_span,
@@ -135,7 +138,7 @@ def Tile_MaskedOp : Tile_Op<"masked",
 }
 
 def Tile_YieldOp : Tile_Op<"yield",
-    [Pure, Terminator, ParentOneOf<["GridOp", "StreamOp", "MapOp"]>]> {
+    [Pure, Terminator, ParentOneOf<["GridOp", "StreamOp", "MapOp", "MatchOp"]>]> {
   let summary = "Ends a region";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

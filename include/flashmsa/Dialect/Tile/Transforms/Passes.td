@@ -35,7 +35,14 @@ def TileFuseMasks : Tile_Pass<"tile-fuse-masks"> {
     comparison that is linear in the column becomes one `tile.prefix` for each
     row, and logic on those works on whole rows. The rest of the mask runs for
     each element. Run it after `--tile-plan-masks`, since it uses the mask up.
+
+    In tiles of up to `matched-columns`, a flag of the column alone becomes a
+    `tile.match`, and so does an equality between values of the two sides.
   }];
+  let options = [
+    Option<"matchedColumns", "matched-columns", "unsigned", "0",
+           "The widest `tile.match` that the target can lower">
+  ];
 }
 
 def TileNarrowIntegers : Tile_Pass<"tile-narrow-integers"> {
@@ -73,9 +80,11 @@ def TilePipeline : Tile_Pass<"tile-pipeline"> {
     Rotates the consumers' loop, so that one step's last dot is issued together
     with the next step's first, and runs under the arithmetic that follows it.
     If the schedule asks for turns, groups of warps issue their pairs of dots
-    one after another; or else a dot of a tile that all of them write is put off
-    to the next step, so that they need not keep in step. Any other dot is
-    issued where it stands, and awaited where its result is first needed.
+    one after another. In a step with more dots, those that add to its state
+    then join the next step's products in one turn; or else a dot of a tile that
+    all groups write is put off to the next step, so that they need not keep in
+    step. Any other dot is issued where it stands, and awaited where its result
+    is first needed.
   }];
 }
 

@@ -7,7 +7,8 @@
 
 namespace mlir::flashmsa::tile {
 
-/// How far the search has come. All are i32, and the same in every lane.
+/// How far the search has come. All are i32, and the same in every lane. A
+/// descending search numbers tiles from the end of the last group.
 struct Cursor {
   /// Which of the stream's heads this is, from 0.
   Expr repeat;
@@ -44,9 +45,10 @@ public:
     Expr tile, isPartial;
   };
   /// Takes the next live tile out of the open group.
-  static Found take(Cursor &c);
+  Found take(Cursor &c);
 
 private:
+  Expr toTile(Expr number);
   Cursor ask(Cursor cursor);
   void keepOwn(Cursor &c);
   Expr hasQuestions(Cursor c) { return ne(c.groups, 0) | (c.scanned < tiles); }
@@ -54,6 +56,7 @@ private:
   Emitter &e;
   Region &verdict;
   GridOp grid;
+  bool descends;
   Expr firstHead, repeats, tiles, lane;
 };
 
