@@ -33,7 +33,7 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
   pm.addPass(tile::createTileHoistInvariants());
 
   pm.addPass(hopper::createHopperPackOperands());
-  pm.addPass(hopper::createHopperLowerTiles());
+  pm.addPass(hopper::createHopperLowerTiles({options.electArrivals}));
   pm.addPass(hopper::createHopperOutlineKernels());
   buildOffloadPipeline(pm);
   if (options.overlapLaunches)
@@ -64,6 +64,8 @@ struct Flags : PassPipelineOptions<Flags> {
   Option<bool> overlapLaunches =
       flag("overlap-launches", defaults.overlapLaunches,
            "See --hopper-overlap-launches");
+  Option<bool> electArrivals = flag("elect-arrivals", defaults.electArrivals,
+                                    "See --hopper-lower-tiles");
   Option<bool> rewriteMasks = flag("rewrite-masks", defaults.rewriteMasks,
                                    "Run the passes that make thin masks dense");
   Option<std::string> chip = flag("chip", defaults.chip, "The GPU to target");
@@ -109,7 +111,8 @@ void registerNVVMPipeline() {
                           .holdInRegisters = f.holdInRegisters,
                           .overlap = f.overlap,
                           .turns = f.turns,
-                          .cacheMib = f.cacheMib}});
+                          .cacheMib = f.cacheMib},
+             .electArrivals = f.electArrivals});
       });
 }
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import flashmsa
-from bench import chart, cli, contenders, forms, precompile, reference, report, scaling
+from bench import chart, cli, contenders, counters, forms, precompile, reference, report, scaling
 from bench.contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD, PASSES, Contender
 from bench.measure import Problem, Result
 from bench.targets import TARGETS
@@ -209,6 +209,23 @@ def test_scaling(capsys, monkeypatch):
     assert scaling.count_flops(workload) == reference.useful_flops(workload.inputs("cpu"))
     scaling.main(["--device=cpu", "--heads=1", "--lengths", "1250"])
     assert capsys.readouterr().out.endswith("| 1250 | 1.0000 | 0 | 800.0 |\n")
+
+
+def test_counters_are_summed_over_a_job():
+    rows = [
+        ["Kernel Name", *counters.METRICS],
+        ["", "ns", "cycle", "%", "%"],
+        ["spin_kernel(long)", 9, 9, 0, 0],
+        ["rows", "1,000", 100, 0, 90],
+        ["tiles", "3,000", 400, 75, 10],
+        ["spin_kernel(long)", 9, 9, 0, 0],
+        ["tiles", 5, 6, 7, 8],
+    ]
+    log = ["==PROF== Connected", *(",".join(f'"{x}"' for x in row) for row in rows)]
+    first, second = counters.parse(log)
+    assert second == [(5, 6, 7, 8)]
+    shares = counters.shares(first, 150 * counters.FLOPS_PER_CYCLE)
+    assert shares == pytest.approx((0.75, 0.75, 0.5, 0.3))
 
 
 def test_a_variation_is_compared_with_its_plain_workload():

@@ -48,6 +48,7 @@ def test_thresholds_between_two_values_of_the_type(device, dtype):
     all_reduce(inputs, device, top_k=700)
 
 
+@pytest.mark.sanitize
 def test_the_kernels_of_a_gpu(gpu):
     inputs = randn(1, 4400)
     all_reduce(inputs.bfloat16(), gpu, top_k=300)
@@ -129,6 +130,7 @@ def test_sums_that_cancel_leave_padding(device, block_size):
     all_reduce(inputs, device, threshold=2, block_size=block_size)
 
 
+@pytest.mark.sanitize
 def test_scatter_and_gather(device):
     inputs = randn(3, 3 * 1100)
     for top_k in (0, 40, 3000):

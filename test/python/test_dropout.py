@@ -14,6 +14,7 @@ from ragged import check_ragged, ints, last_on_last
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.75])
+@pytest.mark.sanitize
 def test_both_passes_drop_the_same_pairs(backend, rate):
     operands, starts = random_qkv(backend, 200, batch=1, kv_heads=1), ints([0, 140, 199], backend)
     check_ragged(

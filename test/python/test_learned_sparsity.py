@@ -19,6 +19,7 @@ def assert_near(ours, exact, share):
 
 
 @pytest.mark.parametrize("count", [1, 20, 500])
+@pytest.mark.sanitize
 def test_top_k_attention(gpu, count):
     """Many scores tie for the last place."""
     q, k, v = (coarse(1, heads, 150, 16, device=gpu) for heads in (2, 1, 1))
@@ -67,6 +68,7 @@ def indexed_pairs(index_q, index_k, size, count):
         pytest.param(700, 128, (32, 2, 2), torch.float16, marks=wide),
     ],
 )
+@pytest.mark.sanitize
 def test_indexed_attention(gpu, length, size, heads, dtype):
     q_heads, kv_heads, index_heads = heads
     q, k, v = random_qkv(gpu, length, batch=1, heads=q_heads, kv_heads=kv_heads, dtype=dtype)

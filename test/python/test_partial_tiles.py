@@ -19,6 +19,7 @@ def _draw_ids(kind, device):
 
 
 @pytest.mark.parametrize("kind", ["runs", "all_differ_in_a_warp", "differ_in_high_bits"])
+@pytest.mark.sanitize
 def test_equality_of_a_row_and_a_column(gpu, kind):
     ids = _draw_ids(kind, gpu)
     operands = random_qkv(gpu, Q_LEN, KV_LEN, batch=1, heads=1)

@@ -32,6 +32,7 @@ def test_shards_of_any_lengths(device, lengths, balance):
     ring(lengths, documents(total // 5, 1, total - total // 5 - 1), 5, 2, **settings)
 
 
+@pytest.mark.sanitize
 def test_kernels(cuda):
     settings = {"device": cuda, "dtype": torch.bfloat16, "dim": 64}
     ring([256] * 4, documents(1024), **settings)

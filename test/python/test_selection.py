@@ -49,6 +49,7 @@ def test_top_k(backend, count):
     assert torch.equal(selection.cutoff(scores, count).keeps(scores), keep)
 
 
+@pytest.mark.sanitize
 def test_threshold_and_limits(backend):
     scores = hard_rows(backend).mT.contiguous().mT.expand(3, -1, -1)
     limits = torch.randint(-2, 80, scores.shape[:2], device=backend)
@@ -122,6 +123,7 @@ def test_packed_documents_are_separate_runs(backend):
 
 
 @wide
+@pytest.mark.sanitize
 def test_paged_decoding(gpu):
     """The long sequence is split among the multiprocessors."""
     lengths, size = [2500, 0, 130], 16

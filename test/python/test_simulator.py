@@ -141,6 +141,11 @@ def test_schedules(simulation, options):
         check(*random_qkv("cpu", Q_LEN, KV_LEN, batch=1), mask=causal)
 
 
+def test_backward_with_every_lane_arriving(simulation):
+    with compiler.gpu_options("elect-arrivals=0"):
+        check_gradients(*random_qkv("cpu", Q_LEN, KV_LEN, batch=1, heads=1, dim=128), mask=causal)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_predicates(tmp_path, seed):
     program = Program(seed, (1, 2, 300, 400), dim=64)

@@ -56,6 +56,7 @@ def test_masks(place, name):
         pytest.param(256, 256, torch.bfloat16, False, marks=WIDE),
     ],
 )
+@pytest.mark.sanitize
 def test_gradients(place, dim, value_dim, dtype, deterministic):
     shape = {"batch": 1, "kv_heads": 1, "dim": dim, "value_dim": value_dim, "dtype": dtype}
     tensors = random_qkv(place, 150, 131, **shape)
@@ -75,6 +76,7 @@ def test_packed_documents_with_a_learned_bias(place):
     )
 
 
+@pytest.mark.sanitize
 def test_decoding_from_pages_splits_a_long_sequence(place):
     lengths = [2300, 0, 37]
     k, v, table = paginate(*random_qkv(place, 2300, batch=3, heads=1)[1:], lengths, 16)

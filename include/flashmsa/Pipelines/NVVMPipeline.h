@@ -15,6 +15,7 @@ struct NVVMOptions {
   bool rewriteMasks = true;
   FlashMSATileOptions tile;
   hopper::HopperScheduleOptions schedule;
+  bool electArrivals = true;
 };
 
 void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options);

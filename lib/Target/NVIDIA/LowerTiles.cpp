@@ -161,13 +161,14 @@ static LogicalResult convertTileOps(const Kernel &kernel) {
   return distribute(kernel.op, converter, std::move(set));
 }
 
-static LogicalResult lowerKernel(KernelOp op) {
+static LogicalResult lowerKernel(KernelOp op, bool electArrivals) {
   auto roles = llvm::to_vector(op.getOps<RolesOp>());
   if (!op.getSchedule() || !op.getBlocks() || roles.size() != 1)
     return op.emitOpError("is not ready for sm_90a; it needs a schedule, one "
                           "'tile.roles' and a lowered grid");
   Kernel kernel;
   kernel.op = op;
+  kernel.electsArrivals = electArrivals && contains<WriteOp>(op);
   kernel.warps = op.getSchedule()->getWarps();
   kernel.allWarps = kernel.warps + kGroupWarps;
   if (!roles.front().getHelpers().empty()) {
@@ -195,9 +196,13 @@ static LogicalResult lowerKernel(KernelOp op) {
 namespace {
 
 struct LowerTiles : hopper::impl::HopperLowerTilesBase<LowerTiles> {
+  using Base::Base;
+
   void runOnOperation() override {
     if (getOperation()
-            ->walk([](KernelOp op) -> WalkResult { return lowerKernel(op); })
+            ->walk([&](KernelOp op) -> WalkResult {
+              return lowerKernel(op, electArrivals);
+            })
             .wasInterrupted())
       signalPassFailure();
   }

@@ -49,6 +49,8 @@ struct Kernel {
   /// registers to spare, so scalars are helped into uniform ones, at the cost
   /// of a few instructions.
   bool carriesTiles = false;
+  /// Whether one lane of each computing warp frees a slot, and not all.
+  bool electsArrivals = false;
 
   int64_t getFirstHelper() const { return allWarps - helpers; }
   /// A pointer to an integer of each thread's own, which starts as 0.

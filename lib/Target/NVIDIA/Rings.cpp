@@ -1,7 +1,7 @@
 //===- Rings.cpp - Rings as shared memory and mbarriers -------------------===//
 //
 // Each slot has two barriers. `filled` completes when the producer has arrived
-// and the tile's bytes have landed, and `freed` when each computing warp has
+// and the tile's bytes have landed, and `freed` when its readers have
 // arrived. A position counts two laps of the ring, which gives their parity.
 //
 //===----------------------------------------------------------------------===//
@@ -97,10 +97,14 @@ static Slot drain(Emitter &e, const Kernel &kernel, RingType type,
   return slot;
 }
 
-/// One lane arrives for the warp, once all are done with the slot.
-static void release(Expr barrier) {
+/// One lane arrives for the warp, once all have come so far.
+static void arriveOnce(Expr barrier) {
   syncWarp(barrier.getEmitter());
   inOneLane(barrier.getEmitter(), [&] { arrive(barrier); });
+}
+
+static void release(const Kernel &kernel, Expr barrier) {
+  kernel.electsArrivals ? arriveOnce(barrier) : arrive(barrier);
 }
 
 static Replacement lowerAlloc(Emitter &e, const Kernel &kernel, AllocOp op,
@@ -119,15 +123,16 @@ static Replacement lowerAlloc(Emitter &e, const Kernel &kernel, AllocOp op,
   };
   bool feedsRelay = isRelayed([](RelayOp x) -> Value { return x.getFrom(); });
   bool followsRelay = isRelayed([](RelayOp x) -> Value { return x.getTo(); });
+  int64_t helpers = kernel.helpers * kWarpSize;
+  int64_t readers = kernel.warps * (kernel.electsArrivals ? 1 : kWarpSize);
   e.when(eq(emitThreadId(e), 0), [&] {
     for (int64_t n : llvm::seq<int64_t>(ring.getSlots())) {
       Slot slot{{}, control + n * kSlotControlBytes, {}};
       NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()),
-                                   e.i32(followsRelay ? kernel.helpers : 1),
+                                   e.i32(followsRelay ? helpers : 1), Value());
+      NVVM::MBarrierInitOp::create(e, toPointer(slot.freed()),
+                                   e.i32(feedsRelay ? helpers : readers),
                                    Value());
-      NVVM::MBarrierInitOp::create(
-          e, toPointer(slot.freed()),
-          e.i32(feedsRelay ? kernel.helpers : kernel.warps), Value());
       if (feedsRelay)
         LLVM::StoreOp::create(e, e.i32(0), toPointer(slot.closed()));
     }
@@ -145,7 +150,7 @@ static Replacement lowerPush(Emitter &e, const Kernel &kernel, PushOp op,
           fill(e, ring, operands.getRing(), operands.getNotes(), [](Slot) {});
       return std::pair(slot.tile, toPointer(slot.filled()));
     });
-    release(slot.filled());
+    arriveOnce(slot.filled());
     return {};
   }
   Shape shape = getStoredShape(ring.getTile());
@@ -202,11 +207,8 @@ static Replacement lowerRelay(Emitter &e, const Kernel &kernel, RelayOp op,
     });
     emitRelayedCopy(e, kernel, op, from.tile, to.tile);
     publishWrites(e);
-    syncWarp(e);
-    inOneLane(e, [&] {
-      arrive(to.filled());
-      arrive(from.freed());
-    });
+    arrive(to.filled());
+    arrive(from.freed());
   });
   return {{isOpen}};
 }
@@ -228,13 +230,13 @@ static Replacement lowerReceive(Emitter &e, const Kernel &kernel, ReceiveOp op,
   Replacement results;
   Slot slot = drain(e, kernel, op.getRing().getType(), operands.getRing(),
                     op.getNotes().getTypes(), results);
-  release(slot.freed());
+  release(kernel, slot.freed());
   return results;
 }
 
-static Replacement lowerRelease(Emitter &e, const Kernel &, ReleaseOp,
+static Replacement lowerRelease(Emitter &e, const Kernel &kernel, ReleaseOp,
                                 Operands<ReleaseOp> operands) {
-  release(e(operands.getTile()[1]));
+  release(kernel, e(operands.getTile()[1]));
   return {};
 }
 

@@ -41,7 +41,15 @@ def HopperLowerTiles : Pass<"hopper-lower-tiles"> {
     Tiles become each thread's registers, dots become wgmma, rings become TMA
     copies and mbarriers, and roles become warpgroups with their own numbers of
     registers. Each hardware instruction stays one op.
+
+    Every lane frees a ring's slot for itself. But a kernel that passes tiles
+    through shared memory is short of its bandwidth, so there one lane does it
+    for the warp. compute-sanitizer's racecheck takes that for a race.
   }];
+  let options = [
+    Option<"electArrivals", "elect-arrivals", "bool", "true",
+           "Whether one lane may free a slot for its warp">
+  ];
   let dependentDialects = [
     "arith::ArithDialect", "gpu::GPUDialect", "hopper::HopperDialect",
     "LLVM::LLVMDialect", "math::MathDialect", "memref::MemRefDialect",
