@@ -91,6 +91,12 @@ def test_gradients_of_tables(simulation, deterministic):
     check_gradients(*tensors, *tables, score=score, mask=causal, deterministic=deterministic)
 
 
+def test_deterministic_gradient_of_a_bias_for_each_pair(simulation):
+    score = lambda bias: lambda s, b, h, i, j: s + bias[i, j]
+    tensors = random_qkv("cpu", 40, batch=1, heads=1, dim=128)
+    check_gradients(*tensors, torch.randn(40, 40), score=score, deterministic=True)
+
+
 def test_score_function(simulation):
     slopes = torch.tensor([0.5, 0.01])
 

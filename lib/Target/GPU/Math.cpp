@@ -112,7 +112,10 @@ LogicalResult flashmsa::expandMath(gpu::GPUModuleOp module,
   populateMathPolynomialApproximationPatterns(patterns, any);
   math::populateExpansionPatterns(
       patterns, {"sinh", "cosh", "tan", "asinh", "acosh", "atanh", "fpowi"});
-  if (failed(applyPatternsGreedily(module, std::move(patterns))))
+  // Merging blocks can take exponential time on a row of equal branches.
+  GreedyRewriteConfig config;
+  config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Normal);
+  if (failed(applyPatternsGreedily(module, std::move(patterns), config)))
     return failure();
 
   using namespace math;
