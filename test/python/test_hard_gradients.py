@@ -17,18 +17,18 @@ def _gradients(tensors, dout, **options):
 
 
 @pytest.mark.sanitize
-def test_empty_rows(device):
-    mask = torch.ones(8, 8, dtype=torch.bool, device=device)
+def test_empty_rows(backend):
+    mask = torch.ones(8, 8, dtype=torch.bool, device=backend)
     mask[4:] = mask[:, 6:] = False
-    dq, dk, dv = check_gradients(*random_qkv(device, 8), mask=mask, loss="out and lse")
+    dq, dk, dv = check_gradients(*random_qkv(backend, 8), mask=mask, loss="out and lse")
     assert not dq[:, :, 4:].any()
     assert not dk[:, :, 6:].any()
     assert not dv[:, :, 6:].any()
 
 
-def test_bias_row_of_the_lowest_finite_float(device):
-    tensors = random_qkv(device, 150)
-    bias = torch.zeros(150, 150, device=device)
+def test_bias_row_of_the_lowest_finite_float(backend):
+    tensors = random_qkv(backend, 150)
+    bias = torch.zeros(150, 150, device=backend)
     bias[3] = torch.finfo(torch.float32).min
     score_mod = lambda s, b, h, q, k: s + bias[q, k]
     leaves = [x.requires_grad_() for x in (*tensors, bias)]
@@ -36,14 +36,14 @@ def test_bias_row_of_the_lowest_finite_float(device):
     assert all(x.isfinite().all() for x in torch.autograd.grad(out, leaves, torch.randn_like(out)))
 
 
-def test_huge_equal_inputs(device):
-    x = torch.full((1, 2, 300, 128), 133120.0, dtype=torch.bfloat16, device=device)
+def test_huge_equal_inputs(backend):
+    x = torch.full((1, 2, 300, 128), 133120.0, dtype=torch.bfloat16, device=backend)
     assert all(g.isfinite().all() for g in _gradients([x] * 3, torch.randn_like(x), mask=causal))
 
 
-def test_every_logit_far_below_zero(device):
+def test_every_logit_far_below_zero(backend):
     # Small integers keep the logits exact in f32.
-    q, k = torch.randint(-1, 2, (2, 1, 2, 150, 64), device=device).bfloat16()
+    q, k = torch.randint(-1, 2, (2, 1, 2, 150, 64), device=backend).bfloat16()
     v, dout = torch.randn_like(k), torch.randn_like(k)
     q[..., 0] = k[..., 0] = 0
     near_zero = _gradients([q, k, v], dout, mask=causal)
@@ -53,8 +53,8 @@ def test_every_logit_far_below_zero(device):
         assert (far - near)[..., 1:].norm() < 2 * spacing * near[..., 1:].norm()
 
 
-def test_one_query_and_one_key(device):
-    tensors = random_qkv(device, 1)
+def test_one_query_and_one_key(backend):
+    tensors = random_qkv(backend, 1)
     dout = torch.randn_like(tensors[2])
     dq, dk, dv = _gradients(tensors, dout, mask=causal)
     assert max(dq.abs().max(), dk.abs().max()) < 1e-5
@@ -62,7 +62,7 @@ def test_one_query_and_one_key(device):
 
 
 @pytest.mark.parametrize("home", ["cpu", "device"])
-def test_length_1025_with_a_score_that_is_nan_where_masked(device, home):
+def test_length_1025_with_a_score_that_is_nan_where_masked(backend, home):
     def score(w):
         def score_mod(s, b, h, q, k):
             # Autograd alone would multiply NaN by 0, so the oracle's broadcast positions get help.
@@ -70,29 +70,29 @@ def test_length_1025_with_a_score_that_is_nan_where_masked(device, home):
 
         return score_mod
 
-    weight = torch.tensor(0.7, device=device if home == "device" else "cpu")
-    tensors = random_qkv(device, 1025, batch=1, heads=1, dim=16)
+    weight = torch.tensor(0.7, device=backend if home == "backend" else "cpu")
+    tensors = random_qkv(backend, 1025, batch=1, heads=1, dim=16)
     check_gradients(*tensors, weight, score=score, mask=causal)
 
 
 @pytest.mark.sanitize
-def test_used_part_of_a_cache_full_of_nan(device):
-    q, k, v = random_qkv(device, 5, 128)
+def test_used_part_of_a_cache_full_of_nan(backend):
+    q, k, v = random_qkv(backend, 5, 128)
     k[:, :, 32:] = v[:, :, 32:] = math.nan
     check_gradients(q, k[:, :, :32], v[:, :, :32])
 
 
 @pytest.mark.parametrize(("q_len", "kv_len"), [(2, 5), (5, 2)])
-def test_causal_with_unequal_lengths(device, q_len, kv_len):
+def test_causal_with_unequal_lengths(backend, q_len, kv_len):
     definition = lambda b, h, q, k: k <= q + kv_len - q_len
-    tensors = random_qkv(device, q_len, kv_len, batch=32)
+    tensors = random_qkv(backend, q_len, kv_len, batch=32)
     check_gradients(*tensors, mask=masks.causal(), definition=definition)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.sanitize
-def test_layout_does_not_change_the_gradients(device, layout):
-    tensors = random_qkv(device, 150)
+def test_layout_does_not_change_the_gradients(backend, layout):
+    tensors = random_qkv(backend, 150)
     dout, options = torch.randn_like(tensors[0]), {"mask": causal, "deterministic": True}
     expected, store = _gradients(tensors, dout, **options), LAYOUTS[layout]
     for inputs in [(tensors, store(dout)), ([*map(store, tensors)], dout)]:
@@ -100,18 +100,18 @@ def test_layout_does_not_change_the_gradients(device, layout):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (1, 1, 1, 64), (2, 1, 150, 64)], ids=str)
-def test_expanded_output_gradient(device, shape):
-    tensors, options = random_qkv(device, 150), {"mask": causal, "deterministic": True}
-    dout = torch.randn(shape, device=device).bfloat16().expand_as(tensors[0])
+def test_expanded_output_gradient(backend, shape):
+    tensors, options = random_qkv(backend, 150), {"mask": causal, "deterministic": True}
+    dout = torch.randn(shape, device=backend).bfloat16().expand_as(tensors[0])
     expected = _gradients(tensors, dout.contiguous(), **options)
     torch.testing.assert_close(_gradients(tensors, dout, **options), expected, rtol=0, atol=0)
 
 
 @pytest.mark.sanitize
-def test_bias_over_43_keys(device):
-    bias = torch.randn(7, 43, device=device)
+def test_bias_over_43_keys(backend):
+    bias = torch.randn(7, 43, device=backend)
     score = lambda bias: lambda s, b, h, q, k: s + bias[q, k]
-    check_gradients(*random_qkv(device, 7, 43), bias, score=score)
+    check_gradients(*random_qkv(backend, 7, 43), bias, score=score)
 
 
 def test_28_query_heads_on_4(device):
@@ -120,33 +120,33 @@ def test_28_query_heads_on_4(device):
 
 @pytest.mark.parametrize(("dim", "value_dim"), [(192, 192), (64, 128)])
 @pytest.mark.sanitize
-def test_3_queries_and_7_keys(device, dim, value_dim):
-    check_gradients(*random_qkv(device, 3, 7, batch=8, dim=dim, value_dim=value_dim))
+def test_3_queries_and_7_keys(backend, dim, value_dim):
+    check_gradients(*random_qkv(backend, 3, 7, batch=8, dim=dim, value_dim=value_dim))
 
 
-def test_table_as_long_as_a_ragged_sequence(device):
-    doc = (torch.arange(2046, device=device) >= 781).long()
+def test_table_as_long_as_a_ragged_sequence(backend):
+    doc = (torch.arange(2046, device=backend) >= 781).long()
     mask = lambda b, h, q, k: doc[q] == doc[k]
-    check_gradients(*random_qkv(device, 2046, batch=1, heads=1, dim=16), mask=mask)
+    check_gradients(*random_qkv(backend, 2046, batch=1, heads=1, dim=16), mask=mask)
 
 
 @pytest.mark.sanitize
-def test_loss_that_uses_only_the_lse(device):
-    _, _, dv = check_gradients(*random_qkv(device), mask=causal, loss="lse")
+def test_loss_that_uses_only_the_lse(backend):
+    _, _, dv = check_gradients(*random_qkv(backend), mask=causal, loss="lse")
     assert not dv.any()
 
 
-def test_squared_distance_does_not_wrap_around(device):
-    tensors = random_qkv(device, 3, 67000, batch=1, heads=1)
+def test_squared_distance_does_not_wrap_around(backend):
+    tensors = random_qkv(backend, 3, 67000, batch=1, heads=1)
     _, _, dv = check_gradients(*tensors, mask=lambda b, h, q, k: (q - k) ** 2 <= 1024**2)
     assert not dv[:, :, 1027:].any()
 
 
-def test_every_query_selects_the_first_block(device):
-    keep = torch.rand(2, 900, 8, device=device) < 0.2
+def test_every_query_selects_the_first_block(backend):
+    keep = torch.rand(2, 900, 8, device=backend) < 0.2
     keep[..., 0] = True
     mask = lambda b, h, q, k: keep[h, q, k // 32]
-    check_gradients(*random_qkv(device, 900, 256, batch=1), mask=mask)
+    check_gradients(*random_qkv(backend, 900, 256, batch=1), mask=mask)
 
 
 @pytest.mark.large

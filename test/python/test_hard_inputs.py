@@ -12,17 +12,17 @@ from oracle import assert_accurate, causal, check, random_qkv, visible_pairs
 
 
 @pytest.mark.sanitize
-def test_empty_rows(device):
-    mask = torch.ones(8, 8, dtype=torch.bool, device=device)
+def test_empty_rows(backend):
+    mask = torch.ones(8, 8, dtype=torch.bool, device=backend)
     mask[4:] = False
-    out, lse = check(*random_qkv(device, 8), mask=mask)
+    out, lse = check(*random_qkv(backend, 8), mask=mask)
     assert not out[:, :, 4:].any()
     assert (lse[:, :, 4:] == -math.inf).all()
 
 
-def test_bias_row_of_the_lowest_finite_float(device):
-    q, k, v = random_qkv(device, 150)
-    bias = torch.zeros(150, 150, device=device)
+def test_bias_row_of_the_lowest_finite_float(backend):
+    q, k, v = random_qkv(backend, 150)
+    bias = torch.zeros(150, 150, device=backend)
     bias[3] = torch.finfo(torch.float32).min
     out, lse = check(q, k, v, score_mod=lambda s, b, h, q, k: s + bias[q, k])
     assert lse.isfinite().all()
@@ -30,14 +30,14 @@ def test_bias_row_of_the_lowest_finite_float(device):
 
 
 @pytest.mark.parametrize("mask", [None, causal], ids=["full", "causal"])
-def test_huge_equal_inputs(device, mask):
-    x = torch.full((1, 2, 300, 128), 133120.0, dtype=torch.bfloat16, device=device)
+def test_huge_equal_inputs(backend, mask):
+    x = torch.full((1, 2, 300, 128), 133120.0, dtype=torch.bfloat16, device=backend)
     assert torch.equal(check(x, x, x, mask=mask)[0], x)
 
 
-def test_every_logit_far_below_zero(device):
+def test_every_logit_far_below_zero(backend):
     # Small integers keep the logits exact in f32.
-    q, k = torch.randint(-1, 2, (2, 1, 2, 150, 64), device=device).bfloat16()
+    q, k = torch.randint(-1, 2, (2, 1, 2, 150, 64), device=backend).bfloat16()
     v = torch.randn_like(k)
     q[..., 0] = k[..., 0] = 0
     _, near_zero = check(q, k, v)
@@ -48,22 +48,22 @@ def test_every_logit_far_below_zero(device):
     torch.testing.assert_close(lse, near_zero - 204800, rtol=1e-6, atol=0)
 
 
-def test_one_query_and_one_key(device):
-    q, k, v = random_qkv(device, 1)
+def test_one_query_and_one_key(backend):
+    q, k, v = random_qkv(backend, 1)
     assert torch.equal(check(q, k, v)[0], v)
 
 
-def test_length_1025_with_a_score_that_is_nan_where_masked(device):
+def test_length_1025_with_a_score_that_is_nan_where_masked(backend):
     weight = 0.7
     score_mod = lambda s, b, h, q, k: s - weight * torch.log(q - k + 1)
-    check(*random_qkv(device, 1025, batch=1), mask=causal, score_mod=score_mod)
+    check(*random_qkv(backend, 1025, batch=1), mask=causal, score_mod=score_mod)
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
 @pytest.mark.parametrize("scale", [None, 0.0, -0.2])
-def test_masked_keys_that_are_not_finite(device, poison, scale):
-    q, k, v = random_qkv(device, 300)
-    live = torch.rand(300, device=device) < 0.5
+def test_masked_keys_that_are_not_finite(backend, poison, scale):
+    q, k, v = random_qkv(backend, 300)
+    live = torch.rand(300, device=backend) < 0.5
     live[32:160] = False
     options = {"mask": lambda b, h, q, k: live[k], "scale": scale}
     poisoned = k.masked_fill(~live[:, None], poison)
@@ -72,39 +72,39 @@ def test_masked_keys_that_are_not_finite(device, poison, scale):
 
 
 @pytest.mark.sanitize
-def test_used_part_of_a_cache_full_of_nan(device):
-    q, k, v = random_qkv(device, 5, 128)
+def test_used_part_of_a_cache_full_of_nan(backend):
+    q, k, v = random_qkv(backend, 5, 128)
     k[:, :, 32:] = v[:, :, 32:] = math.nan
     check(q, k[:, :, :32], v[:, :, :32])
 
 
-def test_causal_with_unequal_lengths(device):
+def test_causal_with_unequal_lengths(backend):
     def keys_seen(q_len, kv_len):
-        return visible_pairs(masks.causal(), device, q_len, kv_len)[0, 0].sum(1).tolist()
+        return visible_pairs(masks.causal(), backend, q_len, kv_len)[0, 0].sum(1).tolist()
 
     assert keys_seen(2, 5) == [4, 5]
     assert keys_seen(5, 2) == [0, 0, 0, 1, 2]
 
 
-def test_bias_over_43_keys(device):
-    bias = torch.randn(7, 43, device=device)
-    check(*random_qkv(device, 7, 43), score_mod=lambda s, b, h, q, k: s + bias[q, k])
+def test_bias_over_43_keys(backend):
+    bias = torch.randn(7, 43, device=backend)
+    check(*random_qkv(backend, 7, 43), score_mod=lambda s, b, h, q, k: s + bias[q, k])
 
 
 @pytest.mark.parametrize(("dim", "value_dim"), [(192, 192), (64, 128)])
-def test_3_queries_and_7_keys(device, dim, value_dim):
-    check(*random_qkv(device, 3, 7, dim=dim, value_dim=value_dim))
+def test_3_queries_and_7_keys(backend, dim, value_dim):
+    check(*random_qkv(backend, 3, 7, dim=dim, value_dim=value_dim))
 
 
 @pytest.mark.sanitize
-def test_table_as_long_as_a_ragged_sequence(device):
-    doc = (torch.arange(2046, device=device) >= 781).long()
+def test_table_as_long_as_a_ragged_sequence(backend):
+    doc = (torch.arange(2046, device=backend) >= 781).long()
     mask = lambda b, h, q, k: doc[q] == doc[k]
-    check(*random_qkv(device, 2046, batch=1, heads=1), mask=mask)
+    check(*random_qkv(backend, 2046, batch=1, heads=1), mask=mask)
 
 
-def test_squared_distance_does_not_wrap_around(device):
-    q, k, v = random_qkv(device, 3, 67000, batch=1, heads=1)
+def test_squared_distance_does_not_wrap_around(backend):
+    q, k, v = random_qkv(backend, 3, 67000, batch=1, heads=1)
     check(q, k, v, mask=lambda b, h, q, k: (q - k) ** 2 <= 1024**2)
 
 

@@ -64,28 +64,30 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
     auto getRow = [&](Expr query) {
       return p.queries.getIndices(b, head, min(query, last));
     };
-    auto multiply = [&](int64_t width) {
+    // Sums have one order however elements are loaded, and so the same bits.
+    auto multiply = [&](bool isWide) {
       Emitter::Combiner sum{e.f32(0), operator+ };
       auto step = [&](Expr nth) {
         Exprs dots;
         for (int64_t n : llvm::seq(kRowsAtOnce)) {
           Exprs at = getRow(first + n);
-          at.push_back(nth * width);
-          Exprs x = loadRun(output, at, width),
-                y = loadRun(outputGrad, at, width);
+          at.push_back(nth * run);
+          Exprs x = loadRun(output, at, run, isWide),
+                y = loadRun(outputGrad, at, run, isWide);
           Expr dot = x[0] * y[0];
-          for (int64_t k : llvm::seq<int64_t>(1, width))
+          for (int64_t k : llvm::seq<int64_t>(1, run))
             dot = fma(x[k], y[k], dot);
           dots.push_back(dot);
         }
         return dots;
       };
-      return e.parallelReduce(p.dims.value / width,
+      return e.parallelReduce(p.dims.value / run,
                               SmallVector<Emitter::Combiner>(kRowsAtOnce, sum),
                               step);
     };
     Exprs dots = e.ifElse(
-        hasRuns, [&] { return multiply(run); }, [&] { return multiply(1); });
+        hasRuns, [&] { return multiply(true); },
+        [&] { return multiply(false); });
     if (sums)
       sums->clear(b, head, first, kRowsAtOnce);
 

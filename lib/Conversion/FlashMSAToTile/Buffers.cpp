@@ -64,9 +64,14 @@ Expr flashmsa::canLoadRuns(Emitter &e, Value buffer, int64_t count) {
          eq(urem(address | steps * bytes, count * bytes), 0);
 }
 
-Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count) {
-  if (count == 1)
-    return {loadElement(buffer, at)};
+Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
+                        bool atOnce) {
+  if (!atOnce || count == 1)
+    return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t n) {
+      Exprs element(at);
+      element.back() = element.back() + n;
+      return loadElement(buffer, element);
+    });
   Emitter &e = at.front().getEmitter();
   auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
   SmallVector<OpFoldResult> strides = layout.getConstifiedMixedStrides();

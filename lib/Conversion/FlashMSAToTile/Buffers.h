@@ -17,8 +17,8 @@ Exprs getSizes(Emitter &e, Value buffer);
 
 /// Whether each row is made of aligned runs of `count` neighbouring elements.
 Expr canLoadRuns(Emitter &e, Value buffer, int64_t count);
-/// Such a run as f32, by one load.
-Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count);
+/// Neighbouring elements as f32. Only such a run can be loaded `atOnce`.
+Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count, bool atOnce);
 
 /// An element of a buffer of floats, as f32.
 Expr loadElement(Value buffer, ArrayRef<Expr> at);
