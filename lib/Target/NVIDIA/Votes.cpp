@@ -59,6 +59,8 @@ static Replacement lowerMatch(Emitter &e, const Kernel &kernel, MatchOp op,
   Exprs columns;
   for (int64_t first = 0; first < kLanesInRow * room; first += kWarpSize) {
     Expr owner = udiv(first + lane, room), nth = urem(lane, room);
+    if (used < room)
+      nth = min(nth, used - 1);
     Expr column = e(operands.getFirst()[0]).to(i32) +
                   (udiv(nth, 2) * (2 * kLanesInRow) + owner * 2 + urem(nth, 2));
     column = e.make<arith::MinUIOp>(column, e.i32(INT32_MAX));
