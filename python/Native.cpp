@@ -270,6 +270,24 @@ static PyObject *setThreads(PyObject *, PyObject *count) {
   return status ? raiseStatus(status) : Py_NewRef(Py_None);
 }
 
+/// Ranks on other threads run meanwhile. The GIL guards the shared counters.
+static PyObject *launchSimulated(const FlashmsaFunction &function,
+                                 const std::vector<FlashmsaBuffer> &buffers) {
+  using S = FlashmsaSimulation;
+  auto *total = static_cast<S *>(simulation.buf);
+  Owned keepsAlive(Py_NewRef(simulation.obj));
+  S own{};
+  own.multiprocessors = total->multiprocessors;
+  int32_t status = withoutGil([&] {
+    return flashmsaSimulate(&function, buffers.data(), buffers.size(), &own);
+  });
+  for (auto counter :
+       {&S::launches, &S::boxesLoaded, &S::boxesStored, &S::bytesLoaded,
+        &S::bytesStored, &S::matrixInstructions, &S::bankConflicts})
+    total->*counter += own.*counter;
+  return status ? raiseStatus(status) : Py_NewRef(Py_None);
+}
+
 /// launch(program, operands, allocate, stream). `operands` are the arguments
 /// and then the results. `allocate(operands[0], bytes)` makes the workspace.
 /// The stream is None on the CPU.
@@ -287,13 +305,8 @@ static PyObject *launch(PyObject *, PyObject *args) {
     return nullptr;
   std::vector<FlashmsaBuffer> &buffers = described.buffers;
 
-  // This keeps the GIL, which guards the counters.
-  if (simulation.buf && Py_IsNone(stream)) {
-    int32_t status =
-        flashmsaSimulate(&program->function, buffers.data(), buffers.size(),
-                         static_cast<FlashmsaSimulation *>(simulation.buf));
-    return status ? raiseStatus(status) : Py_NewRef(Py_None);
-  }
+  if (simulation.buf && Py_IsNone(stream))
+    return launchSimulated(program->function, buffers);
 
   int64_t bytes = 0;
   if (int32_t status = program->function.workspaceSize(buffers.data(), &bytes))

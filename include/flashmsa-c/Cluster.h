@@ -75,6 +75,17 @@ typedef struct {
 
 FlashmsaTraffic flashmsaCommunicatorTraffic(const FlashmsaCommunicator *);
 
+/** The sparse collectives take vectors. A caller that flattens tensors sets a
+ * hash of their shape, on which ranks must then agree. It starts as 0. */
+void flashmsaCommunicatorSetShapeHash(FlashmsaCommunicator *communicator,
+                                      int64_t hash);
+
+/** Stands in for a collective, a flashmsaPlanCreate or a planning function that
+ * failed on this rank before it sent a message. The others' calls then fail
+ * with FLASHMSA_INVALID_ARGUMENT, and the group stays usable. */
+int32_t flashmsaCommunicatorRefuse(FlashmsaCommunicator *communicator,
+                                   void *stream);
+
 /** Where the shards of a sequence lie, and what one mask needs moved. The
  * derived function `f_plan` fills it in, and may do so again. */
 typedef struct FlashmsaPlan FlashmsaPlan;

@@ -48,7 +48,8 @@ public:
              e.query("Ranks", communicator),
              e.spellSignature(collective,
                               {e.identify(element), length, e.index(block),
-                               e.index(llvm::to_underlying(kind))})};
+                               e.index(llvm::to_underlying(kind)),
+                               e.query("ShapeHash", communicator)})};
 
     Expr count = ceilDiv(length, block);
     check(count <= kMaxExtent, "there are over " + Twine(kMaxExtent) +

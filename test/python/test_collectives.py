@@ -48,6 +48,13 @@ def test_thresholds_between_two_values_of_the_type(device, dtype):
     all_reduce(inputs, device, top_k=700)
 
 
+@pytest.mark.parametrize("chip", ["sm_90a", "gfx942"])
+def test_simulated_ranks(chip):
+    with flashmsa.compiler.gpu_target(chip), flashmsa.compiler.simulate() as counted:
+        all_reduce(randn(3, 1500), threshold=2.5, block_size=64)
+    assert counted.launches > 0
+
+
 @pytest.mark.sanitize
 def test_the_kernels_of_a_gpu(gpu):
     inputs = randn(1, 4400)
@@ -197,6 +204,7 @@ def test_bytes_never_pass_those_of_a_dense_sum():
     ("odd", "cause"),
     [
         (lambda g: distributed.sparse_all_reduce(torch.ones(9), group=g), "the length: 8 and 9"),
+        (lambda g: distributed.sparse_all_reduce(torch.ones(2, 4), group=g), "the shape"),
         (lambda g: distributed.sparse_all_reduce(torch.ones(8), top_k=2, group=g), "how entries"),
         (
             lambda g: distributed.sparse_all_gather(torch.ones(8), top_k=2, group=g),
@@ -212,6 +220,34 @@ def test_ranks_that_disagree_all_get_an_error(odd, cause):
         assert_same(usual(group)[0], torch.full([8], 3.0))
 
     on_threads(3, check)
+
+
+@pytest.mark.parametrize("call", [distributed.sparse_all_reduce, distributed.sparse_reduce_scatter])
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        ({"mask": torch.ones(5, dtype=torch.bool)}, "one for each of 6 entries"),
+        ({"tensor": torch.ones(6, dtype=torch.int32)}, "dtype torch.int32"),
+    ],
+)
+def test_a_call_that_fails_on_one_rank_fails_on_all(device, call, odd, cause):
+    def check(group):
+        usual = {"tensor": torch.ones(6)}
+        own, text = (usual | odd, cause) if group.rank == 1 else (usual, "failed on rank 1")
+        with pytest.raises((ValueError, TypeError), match=text):
+            call(**{name: x.to(device) for name, x in own.items()}, group=group)
+        assert call(torch.full([6], 2.0, device=device), group=group)[0].unique().item() == 6
+
+    on_threads(3, check)
+
+
+def test_a_failure_in_the_compiled_function_reaches_all_ranks():
+    def check(group):
+        x = torch.ones(8 + 2 * group.rank)
+        with pytest.raises(ValueError, match=["failed on rank 1", "not a multiple"][group.rank]):
+            distributed.sparse_reduce_scatter(x, block_size=4, group=group)
+
+    on_threads(2, check)
 
 
 def test_an_all_reduce_that_meets_other_calls_is_an_error():

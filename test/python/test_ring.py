@@ -205,6 +205,21 @@ def test_ranks_that_disagree_all_get_an_error(heads, ids, window, cause):
 
 
 @pytest.mark.parametrize(
+    ("odd", "cause"),
+    [({"block_size": 0}, "block_size is 0"), ({"sinks": torch.ones(7)}, "sinks has shape")],
+)
+def test_a_call_that_fails_on_one_rank_fails_on_all(odd, cause):
+    def check(group):
+        options = {"group": group, "mask": local_mask(documents(48), 5, 1), "block_size": 8}
+        own, text = (options | odd, cause) if group.rank == 1 else (options, "failed on rank 1")
+        with pytest.raises(ValueError, match=text):
+            distributed.ring_attention(*operands(), **own)
+        assert distributed.ring_attention(*operands(), **options).isfinite().all()
+
+    on_threads(3, check)
+
+
+@pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
         ({"k_scale": 2.0}, NotImplementedError, "takes no k_scale"),

@@ -15,7 +15,8 @@ namespace mlir::flashmsa::runtime {
 
 /// What ranks do together, with the fields of its signature.
 enum class Collective : int64_t {
-  /// Element type, length, block, kind of selection.
+  /// Element type, length, block, kind of selection, the caller's hash of the
+  /// shape.
   AllReduce,
   ReduceScatter,
   AllGather,
@@ -24,9 +25,11 @@ enum class Collective : int64_t {
   /// Block, element type, batch size, heads, key heads, dim, value dim, a hash
   /// of the mask's ops and scalars, and one of its tables.
   Attention,
+  /// In place of a call that failed before it could greet.
+  Refusal,
 };
 
-/// The last field of a sparse collective's signature.
+/// A field of a sparse collective's signature.
 enum class SelectionKind : int64_t { Threshold, TopK, Mask };
 
 /// What every rank must have the same. Its size never varies, so that ranks can
@@ -117,6 +120,7 @@ struct Memory {
   X(int64_t, OnDevice)                                                         \
   X(int64_t, Rank, int64_t communicator)                                       \
   X(int64_t, Ranks, int64_t communicator)                                      \
+  X(int64_t, ShapeHash, int64_t communicator)                                  \
   /* Another random number each time. */                                       \
   X(int64_t, Seed)                                                             \
   /* Waits for the stream, copies a Contact for each rank to `onHost`, and */  \

@@ -176,6 +176,12 @@ int32_t FlashmsaCommunicator::agree(std::span<const Greeting> greetings,
   FLASHMSA_TRY(record(transport->getStatus()));
   FLASHMSA_TRY(answerAllReduces(greetings, stream));
 
+  for (int32_t peer = 0; peer < ranks; ++peer)
+    if (greetings[peer].signature.collective == Collective::Refusal)
+      return fail(FLASHMSA_INVALID_ARGUMENT,
+                  "the call failed on rank " + std::to_string(peer) +
+                      ", whose own error gives the cause");
+
   // Against rank 0's, so that all ranks give the same message.
   for (int32_t peer = 0; peer < ranks; ++peer)
     if (greetings[peer].signature != greetings[0].signature)
@@ -258,6 +264,19 @@ int32_t flashmsaCommunicatorFromTransport(const FlashmsaTransport *transport,
 
 void flashmsaCommunicatorDestroy(FlashmsaCommunicator *communicator) {
   delete communicator;
+}
+
+void flashmsaCommunicatorSetShapeHash(FlashmsaCommunicator *communicator,
+                                      int64_t hash) {
+  communicator->shapeHash = hash;
+}
+
+int32_t flashmsaCommunicatorRefuse(FlashmsaCommunicator *communicator,
+                                   void *stream) {
+  std::vector<FlashmsaCommunicator::Note> notes(communicator->ranks);
+  int32_t status =
+      communicator->greet({Collective::Refusal, {}}, notes, stream);
+  return status == FLASHMSA_INVALID_ARGUMENT ? FLASHMSA_SUCCESS : status;
 }
 
 FlashmsaTraffic

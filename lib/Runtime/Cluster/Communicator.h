@@ -60,6 +60,7 @@ struct FlashmsaCommunicator
 
   const int32_t rank, ranks;
   FlashmsaTraffic traffic{};
+  int64_t shapeHash = 0;
 
 private:
   bool isStaged() const { return memory.onDevice != transport->isOnDevice(); }

@@ -48,6 +48,11 @@ int64_t flashmsaRtRanks(int64_t communicator) {
   return group ? group->ranks : 1;
 }
 
+int64_t flashmsaRtShapeHash(int64_t communicator) {
+  FlashmsaCommunicator *group = FlashmsaCommunicator::find(communicator);
+  return group ? group->shapeHash : 0;
+}
+
 int64_t flashmsaRtSeed() {
   thread_local std::mt19937_64 generator(std::random_device{}());
   return static_cast<int64_t>(generator());

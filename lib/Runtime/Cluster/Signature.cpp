@@ -28,6 +28,8 @@ static const char *getName(Collective collective) {
   case Collective::Shards:
   case Collective::Attention:
     return "sharded attention";
+  case Collective::Refusal:
+    break;
   }
   return "something else";
 }
@@ -36,7 +38,8 @@ static std::span<const Field> getFields(Collective collective) {
   static constexpr Field kSparse[] = {{"the element type", false},
                                       {"the length"},
                                       {"the block"},
-                                      {"how entries are selected", false}};
+                                      {"how entries are selected", false},
+                                      {"the shape", false}};
   static constexpr Field kShards[] = {{"whether to balance", false}};
   static constexpr Field kAttention[] = {
       {"the block"},

@@ -1,8 +1,10 @@
 """The sparse collectives."""
 
+import contextlib
 import functools
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any, TypedDict, Unpack
 
 import torch
@@ -12,6 +14,7 @@ from .. import _ir
 from .._ir import Source, Type, Value
 from .._launch import launch
 from .._operands import DATA_DTYPES
+from . import _library
 from ._communicator import Communicator, Group, Traffic, communicator_for
 from ._eager import eager
 
@@ -54,24 +57,27 @@ def sparse_all_reduce(
     Returns:
         The sum, with the same bits on every rank, and the residual: what this rank left out.
     """
-    ranks = _communicator(tensor, group)
-    total = tensor.new_empty(tensor.shape)
-    return _run("all_reduce", tensor, total, ranks, threshold, top_k, mask, block_size, traffic)
+    with _joined(tensor, group) as ranks:
+        total = tensor.new_empty(tensor.shape)
+        return _run("all_reduce", tensor, total, ranks, threshold, top_k, mask, block_size, traffic)
 
 
 @eager
 def sparse_reduce_scatter(
     tensor: Tensor, *, group: Group = None, **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]:
-    """As `sparse_all_reduce`, but each rank gets only its part of the sum, along the first axis."""
-    ranks = _communicator(tensor, group)
-    if tensor.ndim == 0 or tensor.shape[0] % ranks.size:
-        raise ValueError(
-            f"tensor has shape {list(tensor.shape)}; its first axis must be a multiple of the "
-            f"{ranks.size} ranks"
-        )
-    part = tensor.new_empty(tensor.shape[0] // ranks.size, *tensor.shape[1:])
-    return _run("reduce_scatter", tensor, part, ranks, **options)
+    """As `sparse_all_reduce`, but each rank gets only its part of the sum, along the first axis.
+
+    That axis is a multiple of the ranks, and a part holds whole entries.
+    """
+    with _joined(tensor, group) as ranks:
+        if tensor.ndim == 0 or tensor.shape[0] % ranks.size:
+            raise ValueError(
+                f"tensor has shape {list(tensor.shape)}; its first axis must be a multiple of the "
+                f"{ranks.size} ranks"
+            )
+        part = tensor.new_empty(tensor.shape[0] // ranks.size, *tensor.shape[1:])
+        return _run("reduce_scatter", tensor, part, ranks, **options)
 
 
 @eager
@@ -79,18 +85,26 @@ def sparse_all_gather(
     tensor: Tensor, *, group: Group = None, **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]:
     """As `sparse_all_reduce`, but joins what the ranks keep along the first axis."""
-    ranks = _communicator(tensor, group)
-    first, *others = tensor.shape or (1,)
-    joined = tensor.new_empty(first * ranks.size, *others)
-    return _run("all_gather", tensor, joined, ranks, **options)
+    with _joined(tensor, group) as ranks:
+        first, *others = tensor.shape or (1,)
+        joined = tensor.new_empty(first * ranks.size, *others)
+        return _run("all_gather", tensor, joined, ranks, **options)
 
 
-def _communicator(tensor: Tensor, group: Group) -> Communicator:
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+@contextlib.contextmanager
+def _joined(tensor: Tensor, group: Group) -> Iterator[Communicator]:
+    """The ranks of a call, all of which learn if its arguments are wrong on one."""
+    if not isinstance(tensor, Tensor):
         raise TypeError(f"tensor must be a dense tensor, but got {type(tensor).__name__}")
-    if tensor.dtype not in DATA_DTYPES:
-        raise TypeError(f"tensor has dtype {tensor.dtype}; use float16, bfloat16 or float32")
-    return communicator_for(group, tensor.device)
+    ranks = communicator_for(group, tensor.device)
+    with ranks.refusing(tensor.device):
+        if tensor.layout != torch.strided:
+            raise TypeError(f"tensor must be a dense tensor, but has the layout {tensor.layout}")
+        if tensor.dtype not in DATA_DTYPES:
+            raise TypeError(f"tensor has dtype {tensor.dtype}; use float16, bfloat16 or float32")
+        row = tuple(tensor.shape[1:])
+        _library.function("CommunicatorSetShapeHash")(ranks.handle, hash(row) if row else 0)
+        yield ranks
 
 
 def _run(

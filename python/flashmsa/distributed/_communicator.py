@@ -66,6 +66,27 @@ class Communicator:
             traffic.bytes_received += after.bytes_received - before.bytes_received
             traffic.messages_sent += after.messages_sent - before.messages_sent
 
+    @contextlib.contextmanager
+    def refusing(self, device: torch.device) -> Iterator[None]:
+        """If the block fails before it has sent anything, fails the other ranks' calls too."""
+        read = _library.function("CommunicatorTraffic")
+        before = read(self.handle).messages_sent
+        try:
+            yield
+        except Exception:
+            if read(self.handle).messages_sent == before:
+                with current_stream(device) as stream:
+                    _library.function("CommunicatorRefuse")(self.handle, stream)
+            raise
+
+
+@contextlib.contextmanager
+def current_stream(device: torch.device) -> Iterator[int | None]:
+    """Makes a GPU the current one while the block runs."""
+    is_gpu = device.type == "cuda"
+    with torch.cuda.device(device) if is_gpu else contextlib.nullcontext():
+        yield torch.cuda.current_stream().cuda_stream if is_gpu else None
+
 
 Group: TypeAlias = "dist.ProcessGroup | Communicator | None"
 

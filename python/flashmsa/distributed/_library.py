@@ -50,6 +50,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "CommunicatorRank": (c_int32, c_void_p),
     "CommunicatorSize": (c_int32, c_void_p),
     "CommunicatorTraffic": (Counted, c_void_p),
+    "CommunicatorSetShapeHash": (None, c_void_p, c_int64),
+    "CommunicatorRefuse": (c_int32, c_void_p, c_void_p),
     "PlanCreate": (c_int32, c_void_p, c_void_p, c_int64, c_int64, c_int32, c_void_p, c_void_p),
     "PlanDestroy": (None, c_void_p),
     "PlanSummary": (PlanSummary, c_void_p),

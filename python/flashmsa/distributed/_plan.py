@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -15,7 +14,7 @@ from .._launch import launch
 from .._operands import autocast, check_operands
 from .._variant import Variant
 from . import _library, _sources
-from ._communicator import Communicator, Group, Traffic, communicator_for
+from ._communicator import Communicator, Group, Traffic, communicator_for, current_stream
 from ._eager import eager
 
 BLOCK_SIZE = 128
@@ -42,8 +41,7 @@ class Plan:
             raise ValueError(f"block_size is {block_size!r}; make it from 1 to {_MAX_BLOCK_SIZE}")
         self.communicator, self._planning, self.block_size = communicator, planning, block_size
         self._tables: list[tuple[Tensor, int]] = []
-        with torch.cuda.device(q.device) if q.is_cuda else contextlib.nullcontext():
-            stream = torch.cuda.current_stream().cuda_stream if q.is_cuda else None
+        with current_stream(q.device) as stream:
             self.handle = _library.create(
                 "PlanCreate",
                 *(communicator.handle, planning.handle, q.shape[2], k.shape[2]),
@@ -103,7 +101,6 @@ def plan_attention(
     On a stream of its own and with a `planning_group`, a second group of the same ranks, it does
     not wait for an attention that is running, and may be called from another thread.
     """
-    q, k, v = check_call(q, k, v, options)
     return make_plan(q, k, v, options, group, planning_group, balance, block_size, traffic)[0]
 
 
@@ -134,12 +131,18 @@ def make_plan(
     block_size: int,
     traffic: Traffic | None,
 ) -> tuple[Plan, Variant, Arguments]:
+    if not isinstance(q, Tensor):
+        raise TypeError(f"q must be a tensor, but got {type(q).__name__}")
     ranks = communicator_for(group, q.device)
     planning = ranks if planning_group is None else communicator_for(planning_group, q.device)
     with planning.counting(traffic):
-        plan = Plan(q, k, ranks, planning, balance, block_size)
-        variant, arguments = plan.bind(q, k, v, options)
-        plan.make(variant, arguments)
+        # The ranks greet each other once in each block.
+        with planning.refusing(q.device):
+            q, k, v = check_call(q, k, v, options)
+            plan = Plan(q, k, ranks, planning, balance, block_size)
+        with planning.refusing(q.device):
+            variant, arguments = plan.bind(q, k, v, options)
+            plan.make(variant, arguments)
     return plan, variant, arguments
 
 

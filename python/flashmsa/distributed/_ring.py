@@ -51,13 +51,12 @@ def ring_attention(
         This rank's shard of the output, and if asked for of the log-sum-exp. The gradients of
         `sinks` and of captured tensors are shares, whose sum over the ranks is the whole.
     """
-    q, k, v = check_call(q, k, v, options)
     if plan is None:
         plan, variant, arguments = make_plan(
             q, k, v, options, group, None, balance, block_size, traffic
         )
     elif isinstance(plan, Plan):
-        variant, arguments = plan.bind(q, k, v, options)
+        variant, arguments = plan.bind(*check_call(q, k, v, options), options)
         plan.check_tables(variant, arguments)
     else:
         raise TypeError(f"plan must come from plan_attention, but got {type(plan).__name__}")
