@@ -13,7 +13,7 @@ import torch
 import flashmsa
 
 from . import chart, report
-from .contenders import BACKWARD, FLASHMSA, FLEX, FORWARD, PASSES, SDPA, Contender
+from .contenders import BACKWARD, DENSE_PEER, FLASHMSA, FLEX, FORWARD, PASSES, SDPA, Contender
 from .precompile import Job, precompile
 from .targets import TARGETS, Target
 from .worker import Worker
@@ -55,7 +55,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--only", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
     add("--passes", nargs="+", choices=PASSES, default=[FORWARD], help="the passes to time")
     add("--peers", action=argparse.BooleanOptionalAction, default=True, help="time the peers too")
-    add("--dense-peer", choices=SDPA, default="cudnn", help="the peer for causal and no masks")
+    add("--dense-peer", choices=SDPA, default=DENSE_PEER, help="the peer for causal and no masks")
     add(
         "--options",
         nargs="+",

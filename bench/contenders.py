@@ -19,6 +19,7 @@ FLEX = {"flex128": (128, None), "flex64": (64, "max-autotune-no-cudagraphs")}
 
 # PyTorch's flash back end is FlashAttention-2.
 SDPA = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+DENSE_PEER = "flash" if torch.version.hip else "cudnn"
 
 # The last is flashmsa's backward pass in its deterministic mode.
 PASSES = FORWARD, BACKWARD, DETERMINISTIC = "forward", "backward", "deterministic"

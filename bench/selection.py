@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import flashmsa
 from flashmsa import masks, selection
 
+from .contenders import DENSE_PEER, SDPA
 from .inputs import Inputs, normal
 from .measure import BUDGET_MS, FLUSH_BYTES, MAX_RUNS, MIN_RUNS, SPIN_CYCLES, _host_ms
 from .reference import SAMPLED_ROWS, OutputReference
@@ -22,7 +23,7 @@ DIM, SIZE, COUNT = 128, 128, 16
 CAUSAL = masks.causal()
 # Sums of float32 may order scores that are this close either way.
 NEAR = 1e-4
-PEER = "dense causal cuDNN"
+PEER = f"dense causal {DENSE_PEER}"
 
 Run = Callable[[], object]
 # The name of a step, and a call of it. A workload checks its results before it yields.
@@ -132,7 +133,7 @@ WORKLOADS = {
 
 
 def _dense(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH):
+    with sdpa_kernel(SDPA[DENSE_PEER] if q.is_cuda else SDPBackend.MATH):
         return torch.nn.functional.scaled_dot_product_attention(
             q, k, v, is_causal=True, enable_gqa=q.shape[1] != k.shape[1]
         )

@@ -19,7 +19,10 @@ from random_functions import HEADS, REACH, SEQUENCES, Functions
 
 SIMULATED = ["sm_90a", "sm_80", "sm_86", "gfx942", "gfx950"]
 # The seeds of a plain run. Hopper's own code has the most paths.
-QUICK = {"cpu": [0, 1], "sm_90a": [2, 3], "sm_80": [4], "gfx942": [5], "cuda": range(16)}
+QUICK = {
+    "cpu": [0, 1], "sm_90a": [2, 3], "sm_80": [4], "gfx942": [5], "gfx950": [6], "sm_86": [7],
+    "cuda": range(16), "cuda-mma": range(4),
+}  # fmt: skip
 DIMS = [(128, 128), (128, 128), (64, 64), (64, 64), (96, 96), (192, 128), (256, 256)]
 LAYOUT_KINDS = ["dense"] * 4 + ["lengths", "packed", "packed with lengths"]
 PAGED = "pages with lengths"

@@ -21,7 +21,7 @@ WIDE = pytest.mark.wide
 @pytest.fixture(
     params=[
         *(f"{chip}-simulator" for chip in ("sm_80", "gfx942", "gfx950")),
-        pytest.param("sm_86-simulator", marks=WIDE),
+        *(pytest.param(f"sm_{n}-simulator", marks=WIDE) for n in (86, 89, 100, 120)),
         pytest.param(
             "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
         ),

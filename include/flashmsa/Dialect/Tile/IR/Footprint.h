@@ -16,7 +16,7 @@ struct Footprint {
   /// The bytes of a streamed element in memory, and as an operand of a dot.
   int64_t storedBytes = 2, operandBytes = 2;
   /// The type of that operand. It may be left out unless it is FP8.
-  Type operand;
+  Type operand = {};
   /// The columns of all f32 accumulators together.
   int64_t accumulated = 0;
   /// How many products of the stream's own shape a step holds at once.
