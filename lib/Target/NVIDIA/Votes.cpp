@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "flashmsa/Target/GPU/Steps.h"
 #include "flashmsa/Target/NVIDIA/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -42,6 +43,13 @@ static Expr readKey(Expr key, Expr lane) {
   return type.isInteger(64) ? half(key) | half(key >> 32) << 32 : half(key);
 }
 
+/// `first` for 0 and `second` for 1. A select would keep a predicate alive
+/// through the step, which ptxas then spills.
+static Expr choose(Expr bit, Expr first, Expr second) {
+  return callIntrinsic("llvm.nvvm.prmt", first.getType(),
+                       {first, second, bit * 0x4444 + 0x3210});
+}
+
 /// The four lanes of a row have a pattern each, of at most 32 bits. Laid end to
 /// end, those fill a few words, and each lane takes one column of every word.
 /// So a ballot for each word compares all columns with one key. That is done
@@ -68,12 +76,15 @@ static Replacement lowerMatch(Emitter &e, const Kernel &kernel, MatchOp op,
                                     column.toUnsigned(e.getIndexType()))[0]);
   }
   auto compare = [&](Expr key) {
-    Expr start = urem(lane, kLanesInRow) * room, word;
-    for (auto [n, column] : llvm::enumerate(columns)) {
-      Expr next = ballot(eq(column, key));
-      word = word ? select(eq(udiv(start, kWarpSize), n), next, word) : next;
-    }
-    return ushr(word, urem(start, kWarpSize));
+    Expr start = urem(lane, kLanesInRow) * room;
+    Exprs words;
+    for (Expr column : columns)
+      words.push_back(ballot(eq(column, key)));
+    for (size_t half = words.size() / 2; half; half /= 2)
+      for (size_t n : llvm::seq(half))
+        words[n] = choose(udiv(start, half * kWarpSize) & 1, words[n],
+                          words[n + half]);
+    return ushr(words[0], urem(start, kWarpSize));
   };
 
   // The loop carries whether each of the thread's rows is left, and its bits.
