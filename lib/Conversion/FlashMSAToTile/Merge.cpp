@@ -45,7 +45,7 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
       at.back() = min(at.back() + n * points.back(), sizes.back() - 1);
       values.emplace_back(join(at).getValue(), at);
     }
-    for (auto [value, at] : values)
+    for (const auto &[value, at] : values)
       storeElement(value, output, at);
   });
   if (!op.getLse().use_empty()) {

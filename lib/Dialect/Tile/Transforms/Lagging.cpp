@@ -44,7 +44,7 @@ private:
 
 std::optional<Lagging> Lagging::match(scf::WhileOp loop) {
   Block &body = *loop.getBeforeBody();
-  if (!isDoWhile(loop) || llvm::any_of(body.getOps<ReadOp>(), isWide))
+  if (!isDoWhile(loop) || llvm::any_of(body.getOps<ReadOp>(), fillsRegisters))
     return std::nullopt;
   Lagging l;
   l.loop = loop;

@@ -42,7 +42,7 @@ static void readEarly(Block &step) {
   Operation *release = read->getNextNode();
   if (acquire->getBlock() != &step || acquire->isBeforeInBlock(dots[1]) ||
       !isa<ReleaseOp>(release) || release->getOperand(0) != read.getTile() ||
-      isWide(read))
+      fillsRegisters(read))
     return;
   for (Operation *op : {acquire, read.getOperation(), release})
     op->moveBefore(dots[1]);

@@ -17,7 +17,9 @@ bool isDoWhile(scf::WhileOp loop);
 bool rotate(scf::WhileOp loop, bool turns);
 
 /// Whether a read takes so many registers that its step has none to spare.
-inline bool isWide(ReadOp read) { return read.getType().getNumElements() > 64; }
+inline bool fillsRegisters(ReadOp read) {
+  return read.getType().getNumElements() > 64;
+}
 
 /// If a step ends with dots that add to its state, issues those before the next
 /// step's products, in one turn.
