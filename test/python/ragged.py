@@ -51,7 +51,8 @@ def spoil(data, rows):
 
 def draw_side(rng, device, side, kind, count, most):
     """The batch and length of one side's tensors, and its clauses."""
-    spans = [rng.choice([0, rng.randint(1, 17), rng.randint(1, most)]) for _ in range(count - 1)]
+    draw = lambda: rng.choice([0, min(rng.randint(1, 17), most), rng.randint(1, most)])
+    spans = [draw() for _ in range(count - 1)]
     spans.insert(rng.randrange(count), most)
     shape, clauses = (count, most), {}
     if "packed" in kind:
