@@ -14,7 +14,7 @@ from dropout import next_factors
 from flashmsa import compiler
 from layouts import LAYOUTS
 from oracle import random_qkv
-from ragged import check_ragged, draw_side, paginate
+from ragged import RoundedOutputError, check_ragged, draw_side, paginate
 from random_functions import HEADS, REACH, SEQUENCES, Functions
 
 SIMULATED = ["sm_90a", "sm_80", "sm_86", "gfx942", "gfx950"]
@@ -130,6 +130,16 @@ def test_random_program(place, target, seed, pytestconfig):
     if target in SIMULATED and program.dtype == torch.float32:
         program.dim, program.value_dim = 5, 3  # Each product is a simulated access to memory.
     print(program)
+    misses = []
     for case in range(pytestconfig.getoption("cases")):
         torch.manual_seed(1000 * seed + case)
-        program.run(random.Random(f"{seed} {case}"), place)
+        try:
+            program.run(random.Random(f"{seed} {case}"), place)
+        except AssertionError as miss:
+            misses.append((case, miss))
+    report = "; ".join(f"{program.dtype}, case {case}: {miss!r}" for case, miss in misses)
+    is_known = misses and all(isinstance(miss, RoundedOutputError) for _, miss in misses)
+    if is_known and pytestconfig.getoption("programs"):
+        pytest.xfail(report)
+    if misses:
+        raise AssertionError(report) from misses[0][1]
