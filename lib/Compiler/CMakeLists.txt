@@ -1,6 +1,7 @@
 flashmsa_library(FlashMSACompiler
   Backend.cpp
   DeviceCode.cpp
+  Extrema.cpp
   Fingerprint.cpp
   HostCode.cpp
   Library.cpp

@@ -3,6 +3,7 @@
 #include "DeviceCode.h"
 
 #include "Backend.h"
+#include "Extrema.h"
 #include "Lld.h"
 #include "flashmsa/Support/Chip.h"
 
@@ -93,6 +94,8 @@ flashmsa::emitDeviceCode(ArrayRef<gpu::GPUModuleOp> modules,
                                          ? llvm::CodeGenFileType::ObjectFile
                                          : llvm::CodeGenFileType::AssemblyFile);
       });
+  if (succeeded(code) && !isAmd && artifact != Artifact::LLVM)
+    code = guardNestedExtrema(*code);
   if (failed(code) ||
       (artifact != Artifact::Cubin && artifact != Artifact::Hsaco))
     return code;

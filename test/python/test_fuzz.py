@@ -18,10 +18,11 @@ from ragged import RoundedOutputError, check_ragged, draw_side, paginate
 from random_functions import HEADS, REACH, SEQUENCES, Functions
 
 SIMULATED = ["sm_90a", "sm_80", "sm_86", "gfx942", "gfx950"]
-# The seeds of a plain run. Hopper's own code has the most paths.
+# The seeds of a plain run. Hopper's own code has the most paths. Its last four have masks whose
+# tile analysis ptxas would miscompile.
 QUICK = {
     "cpu": [0, 1], "sm_90a": [2, 3], "sm_80": [4], "gfx942": [5], "gfx950": [6], "sm_86": [7],
-    "cuda": range(16), "cuda-mma": range(4),
+    "cuda": [*range(16), 128, 147, 192, 238], "cuda-mma": range(4),
 }  # fmt: skip
 DIMS = [(128, 128), (128, 128), (64, 64), (64, 64), (96, 96), (192, 128), (256, 256)]
 LAYOUT_KINDS = ["dense"] * 4 + ["lengths", "packed", "packed with lengths"]
