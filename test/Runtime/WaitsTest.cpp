@@ -29,7 +29,7 @@ static int countWaits() {
   return reinterpret_cast<int (*)()>(dlsym(driver, "standInWaits"))();
 }
 
-static FlashmsaFunction compile(const std::string &op,
+static FlashmsaProgram *compile(const std::string &op,
                                 const std::string &clauses) {
   std::string source = R"(
     !v = tensor<?xf32>
@@ -45,9 +45,7 @@ static FlashmsaFunction compile(const std::string &op,
   FlashmsaProgram *program = nullptr;
   check(flashmsaLoad(object.data, object.size, &program));
   flashmsaFreeBytes(object);
-  FlashmsaFunction function{};
-  check(flashmsaLookup(program, "f", &function));
-  return function;
+  return program;
 }
 
 /// Returns how often the call waited.
@@ -78,7 +76,9 @@ int main(int argc, char **argv) {
     std::cerr << "usage: waits-test OP CLAUSES\n";
     return 1;
   }
-  FlashmsaFunction function = compile(argv[1], argv[2]);
+  FlashmsaProgram *program = compile(argv[1], argv[2]);
+  FlashmsaFunction function{};
+  check(flashmsaLookup(program, "f", &function));
   std::array<char, FLASHMSA_NCCL_ID_BYTES> id{};
   check(flashmsaNcclId(id.data()));
 
@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
       flashmsaCommunicatorDestroy(group);
     });
   threads.clear();
+  flashmsaUnload(program);
   std::cout << "waits: " << waits[0] << " " << waits[1] << " " << waits[2]
             << "\n";
 }
