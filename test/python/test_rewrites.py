@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import flashmsa
+from dropout import next_factors
 from flashmsa import compiler, masks
 from oracle import random_qkv
 from ragged import check_ragged, ints
@@ -158,6 +159,26 @@ def test_deterministic(gpu, family):
         torch.testing.assert_close(again, first, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("family", [chosen_blocks, pytest.param(listed_blocks, marks=WIDE)])
+def test_inverted_dq_with_lengths_dropout_and_a_learned_bias(gpu, family):
+    for seed in range(60, 66 if gpu == "cuda" else 62):
+        sizes = {"heads": 4, "kv_heads": 2, "dim": 100, "value_dim": 40, "dtype": torch.float16}
+        (q, k, v), options, rng = _draw(family, seed, gpu, **sizes)
+        check_ragged(
+            q,
+            k,
+            v,
+            score=lambda bias: lambda s, b, h, i, j: s.tanh() + bias[j] * (i % 3),
+            tables=[torch.randn(k.shape[2], device=gpu)],
+            q_lengths=ints([rng.randint(1, q.shape[2]) for _ in q], gpu),
+            kv_lengths=ints([rng.randint(0, k.shape[2]) for _ in q], gpu),
+            deterministic=True,
+            dropout_p=0.5,
+            weight=next_factors(0.5, gpu),
+            **options,
+        )
+
+
 @pytest.mark.parametrize("family", [strided, chosen_keys, chosen_blocks])
 def test_short_queries(gpu, family):
     for seed, q_len in enumerate([1, 7, 40]):
@@ -174,12 +195,14 @@ def test_head_dims(gpu, family, dim, value_dim):
 
 
 @pytest.mark.sanitize
-def test_a_query_with_more_blocks_than_it_has_parts(gpu):
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_query_with_more_blocks_than_it_has_parts(gpu, deterministic):
     keep = _table(gpu, 2, 70, 40, density=0.1)
     keep[:, 3], keep[:, 4, :33], keep[:, 5, 8:] = True, True, True
     check_ragged(
         *random_qkv(gpu, 70, 5100, batch=1, kv_heads=1),
-        backward=False,
+        backward=deterministic,
+        deterministic=deterministic,
         **_plain(lambda b, h, i, j: keep[h // 2, i, j // 128] & (j <= i + 5100)),
     )
 
@@ -227,3 +250,14 @@ def test_products_follow_the_live_pairs(make):
         flashmsa.attention(*operands, mask=make(), return_lse=True)
     for_each_tile = 2 * 2 * 128 // 16  # two warpgroups, Q·Kᵀ and P·V
     assert 0 < counted.matrix_instructions <= 0.6 * 36 * for_each_tile
+
+
+def test_deterministic_products_follow_the_chosen_blocks():
+    leaves = [x.requires_grad_() for x in random_qkv("cpu", 1024, batch=1, heads=1, dim=128)]
+    mask = _thin_blocks(_table("cpu", 1, 1024, 8, density=0.1))
+    with compiler.simulate():
+        out = flashmsa.attention(*leaves, mask=mask, deterministic=True)
+    with compiler.simulate() as counted:
+        out.backward(torch.ones_like(out))
+    for_dq_of_each_tile = 2 * 3 * 128 // 16  # two warpgroups, Q·Kᵀ, dO·Vᵀ and dS·K
+    assert 0 < counted.matrix_instructions < 36 * for_dq_of_each_tile

@@ -12,7 +12,8 @@
 // kernel that holds queries, and then dV and dK may get one each.
 //
 // With listed keys, the kernel that holds queries takes that part, and adds
-// shares of dK and dV. A kernel for the side that is not listed skips tiles.
+// shares of dK and dV. A kernel for the side that is not listed skips tiles,
+// but with listed queries an `Inversion` can take most pairs from that for dQ.
 //
 // The baseline dO·O has the rounding of a 16-bit O, so a row of dS does not
 // quite sum to 0. A table's gradient can multiply that by a distance. With
@@ -24,6 +25,7 @@
 
 #include "BackwardRows.h"
 #include "Buffers.h"
+#include "Inversion.h"
 #include "Parts.h"
 #include "Scores.h"
 #include "TableGrads.h"
@@ -49,6 +51,8 @@ struct Kernel {
   HeadDims dims;
   Held held = makes(kDk | kDv) ? Held::Keys : Held::Queries;
   tile::ShapeChoice choice{};
+  /// For dQ alone: the shape of an inversion that takes most of its pairs.
+  std::optional<Shape> inverted{};
 
   bool makes(unsigned any) const { return results & any; }
   bool needsDp() const { return results != kDv; }
@@ -75,7 +79,9 @@ private:
   void join(const Parts &parts, ArrayRef<Sum> sums);
   Expr getScoreGrads(Expr weights, Expr reweighed, Expr dp, Expr baselines);
   void holdKeys(const Kernel &kernel);
-  void holdQueries(const Kernel &kernel);
+  void holdQueries(const Kernel &kernel,
+                   std::function<Expr(const Pair &)> keeps = {});
+  void invert(const Kernel &kernel, Shape shape);
 
   AttentionBackwardOp op;
   const Problem &p;
@@ -155,9 +161,16 @@ static SmallVector<Kernel> split(const Problem &p, bool deterministic,
         (shape.columns == shape.rows || all.dims.key <= shape.rows))
       return {all};
   }
+  Kernel queries = make(kDq);
+  queries.inverted = Inversion::chooseShape(p, chooseShape,
+                                            {.held = {dims.key, dims.value},
+                                             .streamed = {dims.key, dims.value},
+                                             .accumulated = dims.key,
+                                             .products = 2,
+                                             .runsScalarCode = true});
   if (Kernel keys = make(kDk | kDv); keys.choice.isEfficient)
-    return {make(kDq), keys};
-  return {make(kDq), make(kDk), make(kDv)};
+    return {queries, keys};
+  return {queries, make(kDk), make(kDv)};
 }
 
 /// A weight is at most 1, which the rounding of a huge log-sum-exp could hide.
@@ -297,7 +310,8 @@ void Backward::holdKeys(const Kernel &kernel) {
     listedShares->finish();
 }
 
-void Backward::holdQueries(const Kernel &kernel) {
+void Backward::holdQueries(const Kernel &kernel,
+                           std::function<Expr(const Pair &)> keeps) {
   Shape shape = kernel.choice.shape, column{shape.rows, 1};
   HeadDims dims = kernel.dims;
   Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
@@ -307,7 +321,8 @@ void Backward::holdQueries(const Kernel &kernel) {
     keyShares.emplace(e, dk, shape.rows, p.scale);
     valueShares.emplace(e, dv, shape.rows, Expr());
   }
-  Loops loops({p, Held::Queries}, shape, {.splits = kernel.makes(kDq)});
+  Loops loops({p, Held::Queries}, shape,
+              {.splits = kernel.makes(kDq), .keeps = std::move(keeps)});
   std::optional<Parts> parts;
   if (kernel.makes(kDq))
     parts.emplace(loops, sum.columns);
@@ -385,6 +400,40 @@ void Backward::holdQueries(const Kernel &kernel) {
   }
 }
 
+void Backward::invert(const Kernel &kernel, Shape shape) {
+  HeadDims dims = kernel.dims;
+  Inversion inversion(p, shape, dims.key);
+  holdQueries(kernel, [&](const Pair &pair) { return inversion.leaves(pair); });
+
+  auto measure = [&](unsigned n, ArrayRef<Expr>, Expr term) {
+    tables[n].measure(term);
+  };
+  auto step = [&](Expr k, Expr v, const Pairs &pairs, Inversion::Leave leave) {
+    auto loadColumn = [&](Value statistic) {
+      return pairs.mapStreamed([&](Expr row) {
+        return loadElement(statistic,
+                           rows->locate(pairs.batch, pairs.head, row));
+      });
+    };
+    Address at = pairs.locate({}, pairs.head);
+    Expr q = e.load(p.query, at, {shape.columns, dims.key});
+    Expr products = e.dot(q, transposed(k));
+    Expr dO = e.load(outputGrad, at, {shape.columns, dims.value});
+    Expr dp = e.dot(dO, transposed(v));
+    Expr levels = loadColumn(rows->levels),
+         baselines = loadColumn(rows->baselines);
+    Expr weights = weigh(products, pairs, [&] { return levels; });
+    Expr ds =
+        getScoreGrads(weights, scores.reweigh(weights, pairs), dp, baselines);
+    ds = scores.differentiate(op, products, weights, ds, pairs, measure);
+    leave(e.dot(ds.to(p.element), k) * p.scale);
+  };
+  inversion.forEachRound([&](Inversion::Heads heads) {
+    inversion.emitKernel(heads, (dims.key + dims.value) * p.elementBytes, step);
+    inversion.addTo(heads, dq, p.dims.key);
+  });
+}
+
 SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
   auto allocateLike = [&](Value operand, Value result) {
     return allocateResult(e, cast<RankedTensorType>(result.getType()),
@@ -413,8 +462,14 @@ SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
   rows = emitRowStatistics(op, p, padding, shares ? &*shares : nullptr);
   outputGrad = convertElements(p, toBuffer(e, op.getOutputGrad()));
 
-  for (const Kernel &kernel : kernels)
-    kernel.held == Held::Keys ? holdKeys(kernel) : holdQueries(kernel);
+  for (const Kernel &kernel : kernels) {
+    if (kernel.held == Held::Keys)
+      holdKeys(kernel);
+    else if (kernel.inverted)
+      invert(kernel, *kernel.inverted);
+    else
+      holdQueries(kernel);
+  }
   p.queries.clearUnowned({{dq}});
   p.keys.clearUnowned({{dk}, {dv}});
 

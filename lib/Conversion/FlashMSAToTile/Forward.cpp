@@ -23,6 +23,8 @@ namespace {
 struct Forward {
   void emitKernel(Held held, Lengths lengths = {}, Loops::Options options = {});
   void emitLong(Lengths lengths = {});
+  void join(Inversion &inversion, const Inversion::Run &run, Value restLse,
+            Value partLses);
   Mean attend(Loops &loops, Type element, HeadDims dims);
   OnlineSoftmax::Range getRange(Type element) const;
 
@@ -157,19 +159,96 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
       });
 }
 
+/// Joins a query's parts to what the usual kernel has left in the output.
+void Forward::join(Inversion &inversion, const Inversion::Run &run,
+                   Value restLse, Value partLses) {
+  constexpr int64_t kFeatures = Inversion::kFeatures;
+  tile::TileEmitter &e = p.e;
+  Exprs query = {run.batch, run.head, run.query};
+
+  // The state is the top, the total, and each feature's weighted sum.
+  Expr restTop = loadElement(restLse, query);
+  Expr hasRest = ne(restTop, -INFINITY);
+  Exprs state = {restTop, hasRest.to(e.getF32Type())};
+  state.append(e.ifElse(
+      hasRest,
+      [&] {
+        return llvm::map_to_vector<4>(llvm::seq(kFeatures), [&](int64_t n) {
+          return loadElement(output.buffer, run.locate(n, p.dims.value));
+        });
+      },
+      [&] { return Exprs(kFeatures, e.f32(0)); }));
+
+  auto step = [&](ArrayRef<Inversion::Part> parts, ArrayRef<Expr> before) {
+    Exprs next(before);
+    for (const Inversion::Part &part : parts) {
+      Expr top =
+          select(part.exists, loadElement(partLses, part.row), -INFINITY);
+      Mean mean;
+      for (auto [n, value] : llvm::enumerate(part.features)) {
+        mean = OnlineSoftmax::join({next[2 + n], next[0], next[1]},
+                                   {value, top, e.f32(1)});
+        next[2 + n] = mean.weighted;
+      }
+      next[0] = mean.top;
+      next[1] = mean.total;
+    }
+    return next;
+  };
+  state = inversion.fold(run, state, step);
+
+  for (int64_t n : llvm::seq(kFeatures))
+    e.when(run.feature + n < p.dims.value, [&] {
+      storeElement(Mean{state[2 + n], state[0], state[1]}.getValue(),
+                   output.buffer, run.locate(n, p.dims.value));
+    });
+  if (lse.buffer)
+    e.when(eq(run.feature, 0), [&] {
+      storeElement(Mean{{}, state[0], state[1]}.getLse(), lse.buffer, query);
+    });
+}
+
 /// An inversion takes up where the usual kernel has left off.
 void Forward::emitLong(Lengths lengths) {
-  std::optional<tile::Shape> shape = Inversion::chooseShape(p, chooseShape);
+  tile::TileEmitter &e = p.e;
+  HeadDims dims = p.dims.padded();
+  std::optional<tile::Shape> shape =
+      Inversion::chooseShape(p, chooseShape,
+                             {.held = {dims.key, dims.value},
+                              .streamed = {dims.key},
+                              .accumulated = dims.value,
+                              .runsScalarCode = true});
   if (!shape)
     return emitKernel(Held::Queries, lengths);
-  Inversion inversion(p, *shape, lengths.least);
+  Inversion inversion(p, *shape, dims.value, lengths.least);
   Forward rest = *this;
-  rest.lse = {inversion.allocateLse(), -INFINITY};
+  rest.lse = {e.allocate({p.queries.count, p.heads, p.queries.capacity}, {},
+                         e.getF32Type()),
+              -INFINITY};
   rest.emitKernel(Held::Queries, lengths, {.keeps = [&](const Pair &pair) {
                     return inversion.leaves(pair);
                   }});
-  inversion.attend(getRange(p.element), output.buffer, rest.lse.buffer,
-                   lse.buffer);
+
+  Value partLses = inversion.allocateForParts();
+  Scores scores(p, p.scale);
+  auto step = [&](Expr k, Expr v, const Pairs &pairs, Inversion::Leave leave) {
+    OnlineSoftmax softmax(e, scores.getUnit(), getRange(p.element));
+    Expr q = e.load(p.query, pairs.locate({}, pairs.head),
+                    {shape->columns, dims.key});
+    Expr s = scores.apply(e.dot(q, tile::transposed(k)), pairs);
+    Mean mean = softmax.finish(softmax.update(
+        softmax.start({shape->columns, dims.value}, /*sink=*/{}), s,
+        [&](Expr w) { return scores.reweigh(w, pairs).to(p.element); },
+        [&] { return v; }));
+    Address at = leave(mean.getValue());
+    e.store(mean.getLse(), partLses, at);
+  };
+  inversion.forEachRound([&](Inversion::Heads heads) {
+    inversion.emitKernel(heads, dims.key * p.elementBytes, step);
+    inversion.forEachRun(heads, p.dims.value, [&](const Inversion::Run &run) {
+      join(inversion, run, rest.lse.buffer, partLses);
+    });
+  });
 }
 
 SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,

@@ -3,31 +3,23 @@
 #include "Inversion.h"
 
 #include "Buffers.h"
-#include "Scores.h"
 
 #include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <cmath>
-
 using namespace mlir;
 using namespace mlir::flashmsa;
-using Mean = OnlineSoftmax::Mean;
 
 constexpr int64_t kTilesInWord = 32;
 
-std::optional<tile::Shape> Inversion::chooseShape(const Problem &p,
-                                                  ChooseShape choose) {
+std::optional<tile::Shape>
+Inversion::chooseShape(const Problem &p, ChooseShape choose,
+                       const tile::Footprint &footprint) {
   if (p.mask.arrangement != Arrangement::ListedQueries)
     return std::nullopt;
-  HeadDims dims = p.dims.padded();
-  tile::Shape shape = choose({.held = {dims.key, dims.value},
-                              .streamed = {dims.key},
-                              .accumulated = dims.value,
-                              .runsScalarCode = true})
-                          .shape;
+  tile::Shape shape = choose(footprint).shape;
   // The warps that share the held rows share the streamed ones here.
   return shape.rows == shape.columns ? std::optional(shape) : std::nullopt;
 }
@@ -41,7 +33,8 @@ static Matrix onlyWith(Expr isNeeded, Matrix matrix) {
 // The plan
 //===----------------------------------------------------------------------===//
 
-Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t least)
+Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t width,
+                     int64_t least)
     : p(problem), e(problem.e), shape(shape), dims(p.dims.padded()),
       matrix(onlyWith(p.queries.capacity >= least, {p, Held::Keys})),
       choice(matrix, shape.rows) {
@@ -68,6 +61,7 @@ Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t least)
     return Verdict{isTaken, isWhole & e.i1(choice.isExact())};
   });
   placeParts();
+  allocateParts(width);
 }
 
 Exprs Inversion::locate(Band band, Expr query) const {
@@ -161,141 +155,120 @@ Expr Inversion::leaves(const Pair &pair) const {
   return pair.key >= loadWord(cutoffs, at).to(e.getIndexType());
 }
 
-Value Inversion::allocateLse() const {
-  return e.allocate({p.queries.count, p.heads, p.queries.capacity}, {},
-                    e.getF32Type());
-}
-
 //===----------------------------------------------------------------------===//
 // Parts
 //===----------------------------------------------------------------------===//
 
-/// A few heads at a time bound the room for parts. They are equally many each
-/// time, so the last may overlap those before.
-void Inversion::attend(OnlineSoftmax::Range range, Value output, Value restLse,
-                       Value lse) {
+/// The rounds have equally many heads, so the last may overlap those before.
+void Inversion::allocateParts(int64_t width) {
   constexpr int64_t kRoom = int64_t{1} << 30;
   Expr tiles = choice.getExtents()[2];
   Expr rows = min(tiles, kMaxParts) * matrix.columns + tiles * shape.columns;
   require(rows <= kMaxExtent,
           "the queries are too many to choose blocks of keys");
-  Expr bytes = matrix.batches * rows * (dims.value * p.elementBytes);
+  Expr bytes = matrix.batches * rows * (width * p.elementBytes);
   Expr rounds = max(ceilDiv(p.heads, max(udiv(kRoom, max(bytes, 1)), 1)), 1);
-  Expr count = ceilDiv(p.heads, rounds);
-  parts = e.allocate({matrix.batches, count, rows}, dims.value, p.element);
-  partLses = e.allocate({matrix.batches, count, rows}, {}, e.getF32Type());
-
-  e.forLoop(0, select(matrix.batches > 0, p.heads, 0), max(count, 1), {},
-            [&](Expr fresh, ArrayRef<Expr>) {
-              Heads heads{clamp(min(fresh, p.heads - count), 0, kMaxExtent),
-                          count, fresh};
-              emitKernel(heads, range);
-              join(heads, output, restLse, lse);
-              return Exprs{};
-            });
+  partExtents = {matrix.batches, ceilDiv(p.heads, rounds), rows};
+  parts = e.allocate(partExtents, width, p.element);
 }
 
-void Inversion::emitKernel(Heads heads, OnlineSoftmax::Range range) {
-  Scores scores(p, p.scale);
+Value Inversion::allocateForParts() const {
+  return e.allocate(partExtents, {}, e.getF32Type());
+}
+
+void Inversion::forEachRound(function_ref<void(Heads)> body) {
+  Expr count = partExtents[1];
+  e.forLoop(
+      0, select(matrix.batches > 0, p.heads, 0), max(count, 1), {},
+      [&](Expr fresh, ArrayRef<Expr>) {
+        body({clamp(min(fresh, p.heads - count), 0, kMaxExtent), count, fresh});
+        return Exprs{};
+      });
+}
+
+void Inversion::emitKernel(Heads heads, int64_t bytes, Step step) {
   Loops loops(matrix, shape,
               {.lists = lists ? &*lists : nullptr,
                .firstHead = heads.first,
                .headCount = heads.count});
-  loops.forEachHeldTile(dims.key * p.elementBytes, [&](Corner corner) {
-    OnlineSoftmax softmax(e, scores.getUnit(), range);
+  loops.forEachHeldTile(bytes, [&](Corner corner) {
     Expr k = loops.load(p.key, dims.key), v = loops.load(p.value, dims.value);
     loops.stream({}, [&](Pairs pairs, ArrayRef<Expr>) {
       pairs.isTransposed = true;
       Band band{corner.batch, pairs.head, udiv(corner.row, shape.rows)};
       Expr first =
           loadWord(firstRows, choice.getChooser(band)).to(e.getIndexType());
-      Expr q = e.load(p.query, pairs.locate({}, pairs.head),
-                      {shape.columns, dims.key});
-      Expr s = scores.apply(e.dot(q, tile::transposed(k)), pairs);
-      Mean mean = softmax.finish(softmax.update(
-          softmax.start({shape.columns, dims.value}, /*sink=*/{}), s,
-          [&](Expr w) { return scores.reweigh(w, pairs).to(p.element); },
-          [&] { return v; }));
-      Address at{
-          {corner.batch, pairs.head - heads.first, first + pairs.firstColumn}};
-      e.store(mean.getValue().to(p.element), parts, at);
-      e.store(mean.getLse(), partLses, at);
+      step(k, v, pairs, [&](Expr tile) {
+        Address at{{corner.batch, pairs.head - heads.first,
+                    first + pairs.firstColumn}};
+        e.store(tile.to(p.element), parts, at);
+        return at;
+      });
       return Exprs{};
     });
   });
 }
 
-/// A thread takes 16 bytes of each part, and loads a few parts in a step.
-void Inversion::join(Heads heads, Value output, Value restLse, Value lse) {
-  constexpr int64_t kFeatures = 8, kAtOnce = 4;
-  Type index = e.getIndexType();
-  auto run = VectorType::get({kFeatures}, p.element);
+void Inversion::forEachRun(Heads heads, int64_t dim,
+                           function_ref<void(const Run &)> body) {
   Exprs extents = {matrix.batches, heads.first + heads.count - heads.fresh,
-                   matrix.columns,
-                   e.index(llvm::divideCeil(p.dims.value, kFeatures))};
+                   matrix.columns, e.index(llvm::divideCeil(dim, kFeatures))};
   e.parallel(extents, [&](ArrayRef<Expr> at) {
-    Expr b = at[0], head = heads.fresh + at[1], feature = at[3] * kFeatures;
-    Exprs query = locate({b, head, e.index(0)}, at[2]);
+    Expr head = heads.fresh + at[1], feature = at[3] * kFeatures;
+    Exprs query = locate({at[0], head, e.index(0)}, at[2]);
     Expr count = e.ifElse(
         p.keys.capacity > 0,
-        [&] { return Exprs{loadWord(counts, query).to(index)}; },
+        [&] { return Exprs{loadWord(counts, query).to(e.getIndexType())}; },
         [&] { return Exprs{e.index(0)}; })[0];
-    auto getFeature = [&](int64_t n) -> Exprs {
-      return {b, head, at[2], min(feature + n, p.dims.value - 1)};
-    };
+    body({heads, at[0], head, at[2], feature, count});
+  });
+}
 
-    // The state is the top, the total, and each feature's weighted sum.
-    Expr restTop = loadElement(restLse, {b, head, at[2]});
-    Expr hasRest = ne(restTop, -INFINITY);
-    Exprs state = {restTop, hasRest.to(e.getF32Type())};
-    state.append(e.ifElse(
-        hasRest,
-        [&] {
-          return llvm::map_to_vector<4>(llvm::seq(kFeatures), [&](int64_t n) {
-            return loadElement(output, getFeature(n));
-          });
-        },
-        [&] { return Exprs(kFeatures, e.f32(0)); }));
-
-    auto step = [&](Expr first, ArrayRef<Expr> before) {
-      SmallVector<std::pair<Expr, Expr>> loaded;
-      for (int64_t nth : llvm::seq(kAtOnce)) {
-        Exprs place = query;
-        place.push_back(min(first + nth, count - 1));
-        Exprs row = {b, head - heads.first,
-                     loadWord(partRows, place).to(index)};
-        Expr top =
-            select(first + nth < count, loadElement(partLses, row), -INFINITY);
-        row.push_back(feature);
-        auto load = vector::LoadOp::create(e, run, parts, toValues(row));
-        load.setAlignment(kFeatures * p.elementBytes);
-        loaded.emplace_back(top, e(load));
-      }
-      Exprs next(before);
-      for (auto [top, values] : loaded) {
-        Mean mean;
-        for (int64_t n : llvm::seq(kFeatures)) {
-          Expr value = e.make<vector::ExtractOp>(values, n).to(e.getF32Type());
-          mean = OnlineSoftmax::join({next[2 + n], next[0], next[1]},
-                                     {value, top, e.f32(1)});
-          next[2 + n] = mean.weighted;
-        }
-        next[0] = mean.top;
-        next[1] = mean.total;
-      }
-      return next;
-    };
-    state = e.forLoop(0, count, kAtOnce, state, step);
-
+Exprs Inversion::fold(
+    const Run &run, ArrayRef<Expr> state,
+    function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step) {
+  constexpr int64_t kAtOnce = 4;
+  auto type = VectorType::get({kFeatures}, p.element);
+  auto loadPart = [&](Expr nth) {
+    Exprs place = locate({run.batch, run.head, e.index(0)}, run.query);
+    place.push_back(min(nth, run.count - 1));
+    Part part{nth < run.count,
+              {run.batch, run.head - run.heads.first,
+               loadWord(partRows, place).to(e.getIndexType())},
+              {}};
+    Exprs at = part.row;
+    at.push_back(run.feature);
+    auto load = vector::LoadOp::create(e, type, parts, toValues(at));
+    load.setAlignment(kFeatures * p.elementBytes);
     for (int64_t n : llvm::seq(kFeatures))
-      e.when(feature + n < p.dims.value, [&] {
-        storeElement(Mean{state[2 + n], state[0], state[1]}.getValue(), output,
-                     getFeature(n));
-      });
-    if (lse)
-      e.when(eq(feature, 0), [&] {
-        storeElement(Mean{{}, state[0], state[1]}.getLse(), lse,
-                     {b, head, at[2]});
-      });
+      part.features.push_back(
+          e.make<vector::ExtractOp>(load, n).to(e.getF32Type()));
+    return part;
+  };
+  return e.forLoop(0, run.count, kAtOnce, state,
+                   [&](Expr first, ArrayRef<Expr> before) {
+                     SmallVector<Part, kAtOnce> loaded;
+                     for (int64_t nth : llvm::seq(kAtOnce))
+                       loaded.push_back(loadPart(first + nth));
+                     return step(loaded, before);
+                   });
+}
+
+void Inversion::addTo(Heads heads, Value sums, int64_t dim) {
+  auto add = [](ArrayRef<Part> some, ArrayRef<Expr> before) {
+    Exprs totals(before);
+    for (const Part &part : some)
+      for (auto [total, term] : llvm::zip(totals, part.features))
+        total = total + select(part.exists, term, 0);
+    return totals;
+  };
+  forEachRun(heads, dim, [&](const Run &run) {
+    Exprs totals;
+    for (int64_t n : llvm::seq(kFeatures))
+      totals.push_back(loadElement(sums, run.locate(n, dim)));
+    totals = fold(run, totals, add);
+    for (int64_t n : llvm::seq(kFeatures))
+      e.when(run.feature + n < dim,
+             [&] { storeElement(totals[n], sums, run.locate(n, dim)); });
   });
 }

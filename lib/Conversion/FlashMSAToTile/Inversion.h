@@ -4,11 +4,10 @@
 #define FLASHMSA_LIB_CONVERSION_FLASHMSATOTILE_INVERSION_H
 
 #include "Loops.h"
-#include "flashmsa/Conversion/FlashMSAToTile/OnlineSoftmax.h"
 
 namespace mlir::flashmsa {
 
-/// The forward pass for queries that each choose blocks of keys. A kernel holds
+/// Sums over keys, for queries that each choose blocks of them. A kernel holds
 /// a tile of keys, and streams the queries that chose it. Each step leaves a
 /// 16-bit part for each of those, and a loop joins each query's parts in order.
 ///
@@ -18,20 +17,61 @@ public:
   static constexpr int64_t kMaxParts = 32;
 
   /// Nothing if the problem is not arranged so, or the target has no room.
-  static std::optional<tile::Shape> chooseShape(const Problem &p,
-                                                ChooseShape choose);
+  static std::optional<tile::Shape>
+  chooseShape(const Problem &p, ChooseShape choose,
+              const tile::Footprint &footprint);
 
-  /// Emits the plan. It does nothing for fewer queries than `least`.
-  Inversion(const Problem &problem, tile::Shape shape, int64_t least);
+  /// Emits the plan, and room for parts of `width` features. It does nothing
+  /// for fewer queries than `least`.
+  Inversion(const Problem &problem, tile::Shape shape, int64_t width,
+            int64_t least = 0);
 
   /// Whether a pair is left to another kernel.
   Expr leaves(const Pair &pair) const;
-  /// A buffer for that kernel's log-sum-exp.
-  Value allocateLse() const;
 
-  /// Joins its pairs to those in `output` and `restLse`. `lse` may be null.
-  void attend(OnlineSoftmax::Range range, Value output, Value restLse,
-              Value lse);
+  struct Heads {
+    /// `first` to `first + count` have parts, but those before `fresh` are
+    /// done.
+    Expr first, count, fresh;
+  };
+  /// A few heads at a time bound the room for parts.
+  void forEachRound(function_ref<void(Heads)> body);
+
+  /// Stores a tile of parts, and gives where they lie.
+  using Leave = function_ref<Address(Expr)>;
+  using Step = function_ref<void(Expr k, Expr v, const Pairs &, Leave)>;
+  /// Runs `step` on held keys and values. Each streamed query reads `bytes`.
+  void emitKernel(Heads heads, int64_t bytes, Step step);
+
+  /// A thread joins so many features, which are 16 bytes of each part.
+  static constexpr int64_t kFeatures = 8;
+  /// A query's features from `feature` on. It has `count` parts.
+  struct Run {
+    Heads heads;
+    Expr batch, head, query, feature, count;
+
+    /// The indices of the `n`th, or of the last of `dim`.
+    Exprs locate(int64_t n, int64_t dim) const {
+      return {batch, head, query, min(feature + n, dim - 1)};
+    }
+  };
+  struct Part {
+    /// If not, it repeats the last.
+    Expr exists;
+    /// Its indices in a buffer from `allocateForParts`.
+    Exprs row;
+    Exprs features;
+  };
+  void forEachRun(Heads heads, int64_t dim,
+                  function_ref<void(const Run &)> body);
+  /// Carries `state` through the run's parts in order, a few in each step.
+  Exprs fold(const Run &run, ArrayRef<Expr> state,
+             function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step);
+  /// A buffer with an f32 for each part.
+  Value allocateForParts() const;
+
+  /// Adds each query's parts to its row of `sums`, which has `dim` features.
+  void addTo(Heads heads, Value sums, int64_t dim);
 
 private:
   /// The indices of a query in the tables that have an entry for each.
@@ -39,14 +79,7 @@ private:
   Exprs locateWord(Band band, Expr query) const;
   void take(Band band, Expr query);
   void placeParts();
-
-  struct Heads {
-    /// `first` to `first + count` have parts, but those before `fresh` are
-    /// done.
-    Expr first, count, fresh;
-  };
-  void emitKernel(Heads heads, OnlineSoftmax::Range range);
-  void join(Heads heads, Value output, Value restLse, Value lse);
+  void allocateParts(int64_t width);
 
   const Problem &p;
   tile::TileEmitter &e;
@@ -62,7 +95,9 @@ private:
   Value counts, partRows, cutoffs;
   /// For each list, the row of its first part.
   Value firstRows;
-  Value parts, partLses;
+  /// The batches, the heads of a round, and the rows of each.
+  Exprs partExtents;
+  Value parts;
 };
 
 } // namespace mlir::flashmsa

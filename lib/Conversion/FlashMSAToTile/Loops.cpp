@@ -34,10 +34,13 @@ Loops::Loops(const Matrix &matrix, Shape shape, Options given)
           other.isUniform()));
 }
 
+Expr Loops::getStreamedRow(Expr head, Expr column) const {
+  return options.lists ? max(options.lists->read(getBand(head), column), 0)
+                       : column;
+}
+
 Pair Loops::getStreamedPair(Expr b, Expr head, Expr row, Expr column) const {
-  if (options.lists)
-    column = max(options.lists->read(getBand(head), column), 0);
-  return getPair(b, head, row, column);
+  return getPair(b, head, row, getStreamedRow(head, column));
 }
 
 Expr Loops::emitMask(Expr b, Expr head, Expr row, Expr column) const {
@@ -69,6 +72,13 @@ Expr Pairs::map(ArrayRef<Expr> inputs,
         return body(loops.getStreamedPair(batch, head, x[0], x[1]),
                     x.drop_front(2));
       });
+}
+
+Expr Pairs::mapStreamed(function_ref<Expr(Expr)> body) const {
+  Shape column{loops.shape.columns, 1};
+  return loops.e.map(
+      loops.e.iota(firstColumn, column), column,
+      [&](ArrayRef<Expr> x) { return body(loops.getStreamedRow(head, x[0])); });
 }
 
 Expr Pairs::mask(Expr source, Expr fill) const {

@@ -26,6 +26,8 @@ struct Pairs {
   /// Runs `body` for each pair, with its elements of `inputs`.
   Expr map(ArrayRef<Expr> inputs,
            function_ref<Expr(const Pair &, ArrayRef<Expr>)> body) const;
+  /// If it is transposed, a column with `body` of each streamed row.
+  Expr mapStreamed(function_ref<Expr(Expr)> body) const;
   /// `source` for the pairs that count, and `fill` for all others.
   Expr mask(Expr source, Expr fill) const;
 
@@ -98,6 +100,7 @@ private:
     return options.firstHead ? min(options.firstHead + head, kMaxExtent) : head;
   }
   Band getBand(Expr head) const { return {corner.batch, head, heldTile}; }
+  Expr getStreamedRow(Expr head, Expr column) const;
   Pair getStreamedPair(Expr b, Expr head, Expr row, Expr column) const;
   Expr emitMask(Expr b, Expr head, Expr row, Expr column) const;
 
