@@ -188,7 +188,7 @@ def test_short_queries(gpu, family):
 
 @WIDE
 @pytest.mark.parametrize("family", [dilated, chosen_keys, chosen_blocks])
-@pytest.mark.parametrize(("dim", "value_dim"), [(20, 72), (192, 128), (256, 256)])
+@pytest.mark.parametrize(("dim", "value_dim"), [(20, 72), (144, 64), (192, 128), (256, 256)])
 def test_head_dims(gpu, family, dim, value_dim):
     operands, options, _ = _draw(family, 50, gpu, dim=dim, value_dim=value_dim, dtype=torch.float16)
     check_ragged(*operands, **options)
