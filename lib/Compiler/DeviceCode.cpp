@@ -95,7 +95,7 @@ flashmsa::emitDeviceCode(ArrayRef<gpu::GPUModuleOp> modules,
                                          : llvm::CodeGenFileType::AssemblyFile);
       });
   if (succeeded(code) && !isAmd && artifact != Artifact::LLVM)
-    code = guardNestedExtrema(*code);
+    code = guardExtrema(*code);
   if (failed(code) ||
       (artifact != Artifact::Cubin && artifact != Artifact::Hsaco))
     return code;

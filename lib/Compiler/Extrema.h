@@ -9,12 +9,12 @@
 
 namespace mlir::flashmsa {
 
-/// For sm_90 and sm_100, ptxas joins `max(max(a, -b), c)` on signed 32-bit
-/// integers into one instruction, and loses the negation; minima likewise. This
-/// writes each inner one as a comparison and a selection, which ptxas joins
+/// For sm_90 and sm_100, ptxas joins `max(max(a, -b), c)` on signed integers of
+/// 16 or 32 bits into one instruction, and loses the negation; minima likewise.
+/// This writes each as a comparison and a selection, which ptxas turns back
 /// only if no operand is negated. It takes PTX, because instruction selection
 /// makes such nests out of comparisons with one bound.
-std::string guardNestedExtrema(StringRef ptx);
+std::string guardExtrema(StringRef ptx);
 
 } // namespace mlir::flashmsa
 

@@ -1,11 +1,16 @@
-// ptxas loses the negation in max(max(a, -b), c), which the tile analysis of
-// this mask has. So the inner maximum must be a selection.
+// ptxas loses the negation in max(max(a, -b), c), so no signed minimum or
+// maximum may reach it as such.
 
-// RUN: msa-compile %s --target=sm_90a --emit=ptx | %python %S/Inputs/nests.py
-// RUN: msa-compile %s --target=sm_100 --emit=ptx | %python %S/Inputs/nests.py
+// DEFINE: %{check} = FileCheck %s \
+// DEFINE:   --implicit-check-not='{{(min|max)(\.relu)?\.s(16|32)}}'
+// RUN: msa-compile %s --target=sm_90a --emit=ptx | %{check}
+// RUN: msa-compile %s --target=sm_100 --emit=ptx | %{check}
 
 !data = tensor<?x1x?x64xf16>
 
+// The tile analysis of this mask has such a nest.
+// CHECK-LABEL: .entry neighbourhood_tiles(
+// CHECK: setp.gt.s32 p, [[A:%r[0-9]+]], [[B:%r[0-9]+]]; selp.b32 %r{{[0-9]+}}, [[A]], [[B]], p;
 func.func @neighbourhood(%q: !data, %k: !data, %v: !data) -> !data {
   %out, %lse = flashmsa.attention %q, %k, %v
       mask(%b, %h, %i, %j) {
@@ -24,6 +29,29 @@ func.func @neighbourhood(%q: !data, %k: !data, %v: !data) -> !data {
         %ax = math.absi %dx : i64
         %near_x = arith.cmpi sle, %ax, %reach : i64
         %keep = arith.andi %near_y, %near_x : i1
+        flashmsa.yield %keep : i1
+      }
+      : (!data, !data, !data) -> (!data, tensor<?x1x?xf32>)
+  return %out : !data
+}
+
+// CHECK-LABEL: .entry tables_tiles(
+// CHECK-DAG: setp.gt.s16 p, [[A:%rs[0-9]+]], [[B:%rs[0-9]+]]; selp.b16 %rs{{[0-9]+}}, [[A]], [[B]], p;
+// CHECK-DAG: setp.gt.s32 p, [[X:%r[0-9]+]], 0; selp.b32 [[X]], [[X]], 0, p;
+func.func @tables(%q: !data, %k: !data, %v: !data,
+                  %short: tensor<?xi16>, %long: tensor<?xi32>) -> !data {
+  %out, %lse = flashmsa.attention %q, %k, %v
+      mask(%b, %h, %i, %j) {
+        %x = tensor.extract %short[%i] : tensor<?xi16>
+        %y = tensor.extract %short[%j] : tensor<?xi16>
+        %most = arith.maxsi %x, %y : i16
+        %zero = arith.constant 0 : i32
+        %u = tensor.extract %long[%i] : tensor<?xi32>
+        %w = tensor.extract %long[%j] : tensor<?xi32>
+        %least = arith.minsi %u, %w : i32
+        %clamped = arith.maxsi %least, %zero : i32
+        %wide = arith.extsi %most : i16 to i32
+        %keep = arith.cmpi eq, %clamped, %wide : i32
         flashmsa.yield %keep : i1
       }
       : (!data, !data, !data) -> (!data, tensor<?x1x?xf32>)
