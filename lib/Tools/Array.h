@@ -14,8 +14,8 @@ namespace mlir::flashmsa {
 /// How the elements of a scalar or tensor type are passed, if they can be.
 std::optional<FlashmsaElementType> getBufferElementType(Type type);
 
-/// The value of an f8E4M3FN.
 bool isFloat8(FlashmsaElementType type);
+/// The value of `bits` in either format of FP8.
 double decodeFloat8(FlashmsaElementType type, uint8_t bits);
 
 /// "2x?x64", or "scalar".

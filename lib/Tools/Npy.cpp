@@ -29,7 +29,7 @@ namespace {
 struct Dtype {
   llvm::endianness order;
   /// 'b', 'i', 'u', 'f', or 'V' for plain bytes, as which NumPy saves bf16 and
-  /// f8E4M3FN.
+  /// FP8.
   char kind;
   unsigned bytes;
 
@@ -246,8 +246,8 @@ Error flashmsa::writeNpy(StringRef path, const Array &array) {
 
   static_assert(llvm::endianness::native == llvm::endianness::little);
   // Indexed by FlashmsaElementType.
-  constexpr StringRef kDtypes[] = {"|b1", "|i1", "<i2", "<i4", "<i8",
-                                   "<f2", "",    "<f4", "<f8", "|V1"};
+  constexpr StringRef kDtypes[] = {"|b1", "|i1", "<i2", "<i4", "<i8", "<f2",
+                                   "",    "<f4", "<f8", "|V1", "|V1"};
   std::string header = "{'descr': '" + kDtypes[array.getType()].str() +
                        "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.getShape())

@@ -17,7 +17,7 @@ llvm::Expected<Array> parseNpy(StringRef file, FlashmsaElementType type,
                                bool widen = false);
 
 /// Writes a .npy file. NumPy has no bf16, so that is written as f32. Nor has
-/// it f8E4M3FN, which is written as plain bytes.
+/// it FP8, which is written as plain bytes.
 llvm::Error writeNpy(StringRef path, const Array &array);
 
 } // namespace mlir::flashmsa

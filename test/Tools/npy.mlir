@@ -14,6 +14,9 @@ func.func @i32(%x: tensor<?x3xi32>) -> tensor<?x3xi32> {
 func.func @i1(%x: tensor<?x3xi1>, %unused: index) -> tensor<?x3xi1> {
   return %x : tensor<?x3xi1>
 }
+func.func @f8(%x: tensor<4xf8E4M3FN>, %y: tensor<4xf8E4M3FNUZ>) -> (tensor<4xf8E4M3FN>, tensor<4xf8E4M3FNUZ>) {
+  return %x, %y : tensor<4xf8E4M3FN>, tensor<4xf8E4M3FNUZ>
+}
 
 // Every version, order and dtype gives the same array. bf16 is written as f32.
 // RUN: %{run} --function=f32 --input=f4.npy %{print} | FileCheck %s
@@ -39,6 +42,10 @@ func.func @i1(%x: tensor<?x3xi1>, %unused: index) -> tensor<?x3xi1> {
 // I1: |b1 (2, 3) True False False True True False
 // RUN: %{run} --function=f32 --input=empty.npy --check %{print} | FileCheck %s --check-prefix=EMPTY
 // EMPTY: <f4 (0, 3){{$}}
+
+// Both formats of FP8 are written as plain bytes, and read back.
+// RUN: %{run} --function=f8 --output=f8
+// RUN: %{run} --function=f8 --expected=f8 --tolerance=0
 
 // An infinity or a NaN matches only its like.
 // RUN: %{run} --function=f32 --input=special.npy --check --output=special
