@@ -88,6 +88,12 @@ struct RunFlags : CompilerFlags {
       cl::value_desc("file.mlir"), cl::cat(category)};
 };
 
+/// The input file, and the function of it to run.
+struct Subject {
+  std::unique_ptr<Source> source;
+  func::FuncOp function;
+};
+
 /// A function that has been compiled and called once.
 struct Execution {
   std::unique_ptr<Program> program;
@@ -163,6 +169,16 @@ static Expected<func::FuncOp> findFunction(ModuleOp module, StringRef name) {
                                debugString(type) + " to or from @" +
                                function.getName());
   return function;
+}
+
+static Expected<Subject> readSubject(const RunFlags &flags) {
+  Subject subject;
+  if (Error error = parseFile(flags.input).moveInto(subject.source))
+    return error;
+  if (Error error = findFunction(subject.source->getModule(), flags.function)
+                        .moveInto(subject.function))
+    return error;
+  return subject;
 }
 
 static Expected<Execution> execute(Source &source, func::FuncOp function,
@@ -304,16 +320,13 @@ static Error runExplain(const RunFlags &flags) {
       flags.target == "auto" ? "sm_90a" : StringRef(flags.target));
   if (!target)
     return target.takeError();
-  Expected<std::unique_ptr<Source>> source = parseFile(flags.input);
-  if (!source)
-    return source.takeError();
-  auto function = findFunction((*source)->getModule(), flags.function);
-  if (!function)
-    return function.takeError();
+  Expected<Subject> subject = readSubject(flags);
+  if (!subject)
+    return subject.takeError();
+  auto &[source, function] = *subject;
   CompileOptions options = flags.getOptions(*target);
   if (!flags.printAfter.empty()) {
-    Expected<std::string> text =
-        printAfter(**source, options, flags.printAfter);
+    Expected<std::string> text = printAfter(*source, options, flags.printAfter);
     if (!text)
       return text.takeError();
     outs() << *text;
@@ -321,11 +334,11 @@ static Error runExplain(const RunFlags &flags) {
   if (!flags.explain && flags.picture.empty())
     return Error::success();
 
-  auto inputs = makeInputs(*function, flags.inputs, flags.sizes, flags.seed);
+  auto inputs = makeInputs(function, flags.inputs, flags.sizes, flags.seed);
   if (!inputs)
     return inputs.takeError();
   Expected<Explanation> explanation =
-      explain(**source, options,
+      explain(*source, options,
               llvm::map_to_vector(*inputs, std::mem_fn(&Array::getBuffer)));
   if (!explanation)
     return explanation.takeError();
@@ -348,17 +361,15 @@ static Error run(RunFlags &flags) {
     return target.takeError();
   if (target->isSimulated && flags.bench)
     return createStringError("the simulator keeps no time; drop --bench");
-  Expected<std::unique_ptr<Source>> source = parseFile(flags.input);
-  if (!source)
-    return source.takeError();
-  auto function = findFunction((*source)->getModule(), flags.function);
-  if (!function)
-    return function.takeError();
+  Expected<Subject> subject = readSubject(flags);
+  if (!subject)
+    return subject.takeError();
+  auto &[source, function] = *subject;
   std::unique_ptr<Source> lowered;
   if (!flags.lowered.empty())
     if (Error error = parseFile(flags.lowered).moveInto(lowered))
       return error;
-  Expected<Ranks> ranks = Ranks::join(*function, flags.timeout);
+  Expected<Ranks> ranks = Ranks::join(function, flags.timeout);
   if (!ranks)
     return ranks.takeError();
   flags.output = ranks->expand(flags.output);
@@ -367,15 +378,15 @@ static Error run(RunFlags &flags) {
   if (!inputs)
     return inputs.takeError();
 
-  outs() << "running @" << function->getName() << " on " << description << "\n";
+  outs() << "running @" << function.getName() << " on " << description << "\n";
   printSummaries("argument", *inputs);
   outs().flush();
 
   // All ones is a NaN in every floating-point type.
   constexpr uint8_t kPoison = 0xff;
-  auto execution = execute(lowered ? *lowered : **source, *function,
-                           flags.getOptions(*target), *inputs, kPoison,
-                           flags.multiprocessors);
+  auto execution =
+      execute(lowered ? *lowered : *source, function, flags.getOptions(*target),
+              *inputs, kPoison, flags.multiprocessors);
   if (!execution)
     return execution.takeError();
   ArrayRef<Array> results = execution->call.getResults();
@@ -388,7 +399,7 @@ static Error run(RunFlags &flags) {
     if (Error error = writeResults(flags.output, results))
       return error;
   if (flags.check || !flags.expected.empty())
-    if (Error error = check(flags, **source, *function, *inputs, results))
+    if (Error error = check(flags, *source, function, *inputs, results))
       return error;
   return flags.bench ? benchmark(execution->call) : Error::success();
 }
