@@ -10,6 +10,7 @@
 #include "flashmsa/Analysis/TilePlan.h"
 #include "flashmsa/Cluster/Passes.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
+#include "flashmsa/Support/Inputs.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -129,9 +130,7 @@ static LogicalResult survey(WholeAttention whole) {
 /// null if that takes more than the function's arguments and pure ops.
 static Operation *copyWithInputs(Operation *op, OpBuilder &builder,
                                  IRMapping &copies) {
-  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  for (Value input : inputs) {
+  for (Value input : getInputs(op)) {
     if (copies.contains(input))
       continue;
     Operation *source = input.getDefiningOp();

@@ -4,13 +4,13 @@
 #include "Loops.h"
 #include "MapToGrid.h"
 #include "flashmsa/Host/Passes.h"
+#include "flashmsa/Support/Inputs.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::flashmsa {
 
@@ -105,10 +105,9 @@ private:
       return failure();
 
     jamRows(loop);
-    SetVector<Value> inputs(loop->operand_begin(), loop->operand_end());
-    getUsedValuesDefinedAbove(loop->getRegions(), inputs);
+
     SmallVector<Value> constants, arguments;
-    for (Value input : inputs) {
+    for (Value input : getInputs(loop)) {
       if (isHostMemory(input))
         return emitError(loop.getLoc(), "a kernel cannot use the host's stack "
                                         "or a global that was not uploaded");

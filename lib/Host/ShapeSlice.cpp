@@ -3,12 +3,12 @@
 #include "ShapeSlice.h"
 
 #include "EntryPoints.h"
+#include "flashmsa/Support/Inputs.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::flashmsa {
 
@@ -89,9 +89,7 @@ bool ShapeSlice::copyOp(Operation *op) {
   }
   if (!isDeviceQuery(op) && !(alwaysRuns ? isMemoryEffectFree(op) : isPure(op)))
     return false;
-  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  if (!copyAll(inputs.getArrayRef()))
+  if (!copyAll(getInputs(op)))
     return false;
   e.clone(*op, copies);
   return true;
