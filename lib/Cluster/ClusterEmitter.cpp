@@ -51,13 +51,6 @@ void ClusterEmitter::clear(Value buffer) {
   linalg::FillOp::create(*this, zero, buffer);
 }
 
-void ClusterEmitter::repeat(Expr count, function_ref<void(Expr)> body) {
-  forLoop(0, count, 1, {}, [&](Expr n, ArrayRef<Expr>) {
-    body(n);
-    return Exprs{};
-  });
-}
-
 /// A loop of one point would fold away, and leave its body to the host.
 void ClusterEmitter::forEachWarp(Expr count, function_ref<void(Expr)> body) {
   parallel(max(count, 2),

@@ -28,7 +28,9 @@ public:
   Expr addAtomically(Expr value, Value buffer, ArrayRef<Expr> at);
   void clear(Value buffer);
 
-  void repeat(Expr count, function_ref<void(Expr)> body);
+  void repeat(Expr count, function_ref<void(Expr)> body) {
+    forRange(0, count, 1, body);
+  }
   /// A parallel loop whose body may share loops of its own among the lanes.
   void forEachWarp(Expr count, function_ref<void(Expr)> body);
   /// The sum of the integers of `type` that `term` gives from `begin` up to

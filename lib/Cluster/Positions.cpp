@@ -46,16 +46,8 @@ static Value findSequences(ClusterEmitter &e, const Sequences &sequences) {
   const Sequences::Side &rows = sequences.queries;
   auto search = [&](ArrayRef<Expr>) {
     Expr row = e.position(0);
-    auto halve = [&](ArrayRef<Expr> x) -> Exprs {
-      Expr middle = (x[0] + x[1]) >> 1;
-      Expr ended = rows.getStart(middle + 1) <= row;
-      return {select(ended, middle + 1, x[0]), select(ended, x[1], middle)};
-    };
-    return e
-        .whileLoop(
-            {e.index(0), sequences.count},
-            [](ArrayRef<Expr> x) { return x[0] < x[1]; }, halve)[0]
-        .to(e.getI32Type());
+    auto hasEnded = [&](Expr b) { return rows.getStart(b + 1) <= row; };
+    return e.partitionPoint(sequences.count, hasEnded).to(e.getI32Type());
   };
   return e.generic("i", {}, {e.empty(rows.capacity, e.getI32Type()), "i"},
                    search);

@@ -67,13 +67,6 @@ static void copyScalars(Emitter &e, Operation *end, IRMapping &mapping) {
       e.clone(op, mapping);
 }
 
-static void each(Expr count, function_ref<void(Expr)> body) {
-  count.getEmitter().forLoop(0, count, 1, {}, [&](Expr n, ArrayRef<Expr>) {
-    body(n);
-    return Exprs{};
-  });
-}
-
 static void emitSurvey(StreamOp stream, Findings &findings) {
   GridOp grid = stream.getParentOp();
   Emitter e(grid->getParentOp());
@@ -103,7 +96,7 @@ static void emitSurvey(StreamOp stream, Findings &findings) {
     Expr matrix = b * all + head, tiles = columns.getTiles(b);
     emitCall(e, Findings::beginRow, findings, {matrix, row, tiles, alike});
 
-    each(tiles, [&](Expr column) {
+    e.forRange(0, tiles, 1, [&](Expr column) {
       Expr first = column - urem(column, TilePlan::kGroup);
       Expr inGroup = e.inlineBlock(
           verdict.front(),
@@ -137,9 +130,10 @@ static void emitSurvey(StreamOp stream, Findings &findings) {
       });
     });
   };
-  each(batches, [&](Expr b) {
-    each(heads, [&](Expr head) {
-      each(rows.getTiles(b), [&](Expr row) { surveyRow(b, head, row); });
+  e.forRange(0, batches, 1, [&](Expr b) {
+    e.forRange(0, heads, 1, [&](Expr head) {
+      e.forRange(0, rows.getTiles(b), 1,
+                 [&](Expr row) { surveyRow(b, head, row); });
     });
   });
 }

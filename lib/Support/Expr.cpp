@@ -151,6 +151,14 @@ Exprs Emitter::forLoop(Term begin, Expr end, Term step, ArrayRef<Expr> state,
   return wrap(loop.getResults());
 }
 
+void Emitter::forRange(Term begin, Expr end, Term step,
+                       function_ref<void(Expr)> body) {
+  forLoop(begin, end, step, {}, [&](Expr n, ArrayRef<Expr>) {
+    body(n);
+    return Exprs{};
+  });
+}
+
 static Exprs emitWhile(Emitter &e, ArrayRef<Expr> state,
                        function_ref<Emitter::Step(ArrayRef<Expr>)> before,
                        function_ref<Exprs(ArrayRef<Expr>)> after) {
@@ -177,6 +185,17 @@ Exprs Emitter::doWhile(ArrayRef<Expr> state,
                        function_ref<Step(ArrayRef<Expr>)> body) {
   return emitWhile(*this, state, body,
                    [](ArrayRef<Expr> x) { return Exprs(x); });
+}
+
+Expr Emitter::partitionPoint(Expr count, function_ref<Expr(Expr)> isBefore) {
+  auto halve = [&](ArrayRef<Expr> x) -> Exprs {
+    Expr middle = (x[0] + x[1]) >> 1;
+    Expr before = isBefore(middle);
+    return {select(before, middle + 1, x[0]), select(before, x[1], middle)};
+  };
+  return whileLoop(
+      {index(0), count}, [](ArrayRef<Expr> x) { return x[0] < x[1]; },
+      halve)[0];
 }
 
 void Emitter::parallel(ArrayRef<Expr> extents,

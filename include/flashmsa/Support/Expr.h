@@ -98,6 +98,8 @@ public:
   /// Runs `body` from `begin` up to `end`, carrying `state` through it.
   Exprs forLoop(Term begin, Expr end, Term step, ArrayRef<Expr> state,
                 function_ref<Exprs(Expr, ArrayRef<Expr>)> body);
+  /// The same, with no state.
+  void forRange(Term begin, Expr end, Term step, function_ref<void(Expr)> body);
   Exprs whileLoop(ArrayRef<Expr> state,
                   function_ref<Expr(ArrayRef<Expr>)> condition,
                   function_ref<Exprs(ArrayRef<Expr>)> body);
@@ -106,6 +108,9 @@ public:
     Exprs state;
   };
   Exprs doWhile(ArrayRef<Expr> state, function_ref<Step(ArrayRef<Expr>)> body);
+  /// The first index below `count` for which `isBefore` is false, or else
+  /// `count`, by bisection.
+  Expr partitionPoint(Expr count, function_ref<Expr(Expr)> isBefore);
   /// Runs `body` for every point below `extents`, in any order.
   void parallel(ArrayRef<Expr> extents,
                 function_ref<void(ArrayRef<Expr>)> body);

@@ -68,13 +68,12 @@ void Pooling::pin(Chunk chunk, Value scores, Expr offset) const {
   Exprs extents = {sizes[kBatch], sizes[kHeads], ceilDiv(chunk.rows, queries)};
   e.parallel(extents, [&](ArrayRef<Expr> at) {
     auto raise = [&](Expr begin, Expr end) {
-      auto raiseOne = [&](Expr block, ArrayRef<Expr>) {
+      auto raiseOne = [&](Expr block) {
         Exprs entry = {at[kBatch], at[kHeads], offset + at[kLength], block};
         e.when(loadElement(scores, entry) > -kInfinity,
                [&] { storeElement(e.f32(kInfinity), scores, entry); });
-        return Exprs{};
       };
-      e.forLoop(max(begin, 0), min(end, sizes.back()), 1, {}, raiseOne);
+      e.forRange(max(begin, 0), min(end, sizes.back()), 1, raiseOne);
     };
     raise(e.index(0), e.index(first));
     if (!own)
@@ -121,7 +120,7 @@ void emitBlockScores(BlockScoresOp op, Operation *ranking, const Scoring &x,
       scores = e.allocate(sizes, {}, e.getF32Type());
   }
 
-  e.forLoop(0, total, max(rows, 1), {}, [&](Expr first, ArrayRef<Expr>) {
+  e.forRange(0, total, max(rows, 1), [&](Expr first) {
     Chunk chunk{first, min(rows, total - first)};
     Chunk blocks{udiv(first, pooling.queries),
                  ceilDiv(chunk.rows, pooling.queries)};
@@ -132,7 +131,6 @@ void emitBlockScores(BlockScoresOp op, Operation *ranking, const Scoring &x,
     pooling.pin(chunk, scores, offset);
     if (ranks)
       ranks->emit(scores, blocks);
-    return Exprs{};
   });
 }
 

@@ -82,14 +82,8 @@ Scoring::Place Scoring::locate(Expr batch, Expr row) const {
   if (!queries.starts)
     return {batch, row, row < queries.getLength(batch)};
   // The first sequence that ends after the row.
-  Expr sequence = e.whileLoop(
-      {e.index(0), sequences.count},
-      [](ArrayRef<Expr> x) { return x[0] < x[1]; },
-      [&](ArrayRef<Expr> x) -> Exprs {
-        Expr middle = (x[0] + x[1]) >> 1;
-        Expr ended = queries.getStart(middle + 1) <= row;
-        return {select(ended, middle + 1, x[0]), select(ended, x[1], middle)};
-      })[0];
+  Expr sequence = e.partitionPoint(
+      sequences.count, [&](Expr b) { return queries.getStart(b + 1) <= row; });
   Expr within = row - queries.getStart(sequence);
   Expr isUsed =
       e.ifElse((sequence < sequences.count) & (within >= 0),

@@ -100,14 +100,6 @@ Expr RowCopier::read(Expr offset, bool asVector) const {
                 element);
 }
 
-static void forRange(Term begin, Expr end, int64_t step,
-                     function_ref<void(Expr)> body) {
-  end.getEmitter().forLoop(begin, end, step, {}, [&](Expr n, ArrayRef<Expr>) {
-    body(n);
-    return Exprs{};
-  });
-}
-
 /// Whole vectors of a contiguous row go first, if the tile lies row by row.
 void RowCopier::load(function_ref<Row(Expr)> find) {
   e.repeat(tile.shape.rows, 1, [&](Expr row) {
@@ -115,11 +107,11 @@ void RowCopier::load(function_ref<Row(Expr)> find) {
     Expr done = e.index(0);
     if (tile.height == 1 && tile.shape.columns >= e.lanes) {
       done = select(eq(stride, 1), count & -e.lanes, 0);
-      forRange(0, done, e.lanes, [&](Expr column) {
+      e.forRange(0, done, e.lanes, [&](Expr column) {
         tile.write(read(offset + column, /*asVector=*/true), row, column);
       });
     }
-    forRange(done, e.index(tile.shape.columns), 1, [&](Expr column) {
+    e.forRange(done, e.index(tile.shape.columns), 1, [&](Expr column) {
       Exprs value = e.ifElse(
           column < count,
           [&] {
@@ -134,7 +126,7 @@ void RowCopier::load(function_ref<Row(Expr)> find) {
 void RowCopier::store(function_ref<Row(Expr)> find) {
   e.repeat(tile.shape.rows, 1, [&](Expr row) {
     auto [offset, count] = locate(find(row));
-    forRange(0, count, 1, [&](Expr column) {
+    e.forRange(0, count, 1, [&](Expr column) {
       LLVM::StoreOp::create(e,
                             encode(e, tile.readElement(row, column), element),
                             getPointer(offset + column * stride));

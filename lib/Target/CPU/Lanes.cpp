@@ -27,10 +27,7 @@ void LaneEmitter::repeat(int64_t end, int64_t step,
                          function_ref<void(Expr)> body) {
   if (end <= step)
     return body(index(0));
-  forLoop(0, index(end), step, {}, [&](Expr n, ArrayRef<Expr>) {
-    body(n);
-    return Exprs{};
-  });
+  forRange(0, index(end), step, body);
 }
 
 //===----------------------------------------------------------------------===//

@@ -77,13 +77,8 @@ private:
 
     // The first sequence that ends after the row.
     Expr sequences = size(op.getStarts(), 0);
-    Expr s = whileLoop(
-        {index(0), sequences}, [](ArrayRef<Expr> x) { return x[0] < x[1]; },
-        [&](ArrayRef<Expr> x) -> Exprs {
-          Expr middle = (x[0] + x[1]) >> 1;
-          Expr ended = integer(ends, middle + 1) <= row;
-          return {select(ended, middle + 1, x[0]), select(ended, x[1], middle)};
-        })[0];
+    Expr s = partitionPoint(
+        sequences, [&](Expr n) { return integer(ends, n + 1) <= row; });
     Expr t = row - integer(ends, s);
     when((s < sequences) & (t >= 0), [&] { body(s, t); });
   }
