@@ -11,6 +11,7 @@
 #include "flashmsa/Cluster/Passes.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Passes.h"
 #include "flashmsa/Support/Inputs.h"
+#include "flashmsa/Support/Symbols.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -145,19 +146,12 @@ static Operation *copyWithInputs(Operation *op, OpBuilder &builder,
 
 LogicalResult derivePlanning(func::FuncOp function,
                              ArrayRef<AttentionOpInterface> ops) {
-  std::string name = (function.getName() + kPlanSuffix).str();
-  if (Operation *other =
-          SymbolTable::lookupSymbolIn(function->getParentOp(), name))
-    return emitError(other->getLoc())
-           << "the name '" << name << "' is needed for a function derived "
-           << "from '" << function.getName() << "'; rename one of them";
-  OpBuilder builder(function);
-  builder.setInsertionPointAfter(function);
-  auto planning = func::FuncOp::create(
-      builder, function.getLoc(), name,
-      builder.getFunctionType(function.getArgumentTypes(), {}));
-  planning.setVisibility(function.getVisibility());
-  builder.setInsertionPointToEnd(planning.addEntryBlock());
+  FailureOr<func::FuncOp> planning =
+      deriveFunction(function, kPlanSuffix, /*results=*/{});
+  if (failed(planning))
+    return failure();
+  planning->setVisibility(function.getVisibility());
+  auto builder = OpBuilder::atBlockEnd(planning->addEntryBlock());
   builder.setInsertionPoint(func::ReturnOp::create(builder, function.getLoc()));
 
   DenseSet<Value> planned;
@@ -167,7 +161,7 @@ LogicalResult derivePlanning(func::FuncOp function,
     if (!planned.insert(plan).second)
       continue;
     IRMapping copies;
-    copies.map(function.getArguments(), planning.getArguments());
+    copies.map(function.getArguments(), planning->getArguments());
     Operation *copy = copyWithInputs(op, builder, copies);
     if (!copy)
       return op.emitOpError("is the first to use its plan, so what it takes "

@@ -3,6 +3,7 @@
 #include "HostCode.h"
 
 #include "Backend.h"
+#include "flashmsa/Support/Symbols.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/IRBuilder.h"
@@ -37,7 +38,7 @@ static void embedImages(llvm::Module &module, ArrayRef<DeviceImage> images) {
 
   for (const DeviceImage &image : images) {
     llvm::GlobalVariable *global =
-        module.getNamedGlobal((image.moduleName + "_image").str());
+        module.getNamedGlobal((image.moduleName + kImageSuffix).str());
     if (!global)
       continue;
     global->replaceInitializer(llvm::ConstantDataArray::getString(
@@ -152,7 +153,7 @@ flashmsa::emitLibraryCode(ArrayRef<Variant> variants,
     // Shapes need no device.
     for (StringRef entry : entries)
       emitDispatch(*library, entry,
-                   entry.ends_with("_result_shapes")
+                   entry.ends_with(kResultShapesSuffix)
                        ? ArrayRef(chips).take_front()
                        : ArrayRef(chips));
     backend.optimize(*library);

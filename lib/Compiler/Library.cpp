@@ -3,6 +3,7 @@
 #include "Library.h"
 
 #include "Subprocess.h"
+#include "flashmsa/Host/Updates.h"
 
 #include "mlir/Support/DebugStringHelper.h"
 #include "llvm/Support/FileUtilities.h"
@@ -56,8 +57,7 @@ static void declare(raw_ostream &os, func::FuncOp function) {
   unsigned buffer = 0;
   DenseSet<int64_t> inPlace;
   for (auto [n, type] : llvm::enumerate(function.getArgumentTypes())) {
-    auto result =
-        function.getArgAttrOfType<IntegerAttr>(n, "flashmsa.updated_by");
+    auto result = function.getArgAttrOfType<IntegerAttr>(n, kUpdatedByAttr);
     if (result)
       inPlace.insert(result.getInt());
     os << llvm::formatv(" * {0,3}  {1,-8}  {2}\n", buffer++,

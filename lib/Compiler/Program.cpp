@@ -7,6 +7,7 @@
 #include "flashmsa/Runtime/Float16.h"
 #include "flashmsa/Runtime/Protocol.h"
 #include "flashmsa/Simulator/Simulator.h"
+#include "flashmsa/Support/Symbols.h"
 
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
@@ -143,9 +144,9 @@ Expected<FlashmsaFunction> Program::lookup(StringRef name) {
   FlashmsaFunction function{};
   if (errorToBool(resolve(*jit, name, function.launch)) ||
       errorToBool(
-          resolve(*jit, name + "_result_shapes", function.resultShapes)) ||
+          resolve(*jit, name + kResultShapesSuffix, function.resultShapes)) ||
       errorToBool(
-          resolve(*jit, name + "_workspace_size", function.workspaceSize)))
+          resolve(*jit, name + kWorkspaceSizeSuffix, function.workspaceSize)))
     return llvm::createStringError("the program has no function '" + name +
                                    "'");
   return function;

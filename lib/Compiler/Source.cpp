@@ -7,6 +7,7 @@
 #include "Library.h"
 #include "flashmsa/Pipelines/Registration.h"
 #include "flashmsa/Simulator/Simulator.h"
+#include "flashmsa/Support/Symbols.h"
 
 #include "mlir/IR/Threading.h"
 #include "mlir/Parser/Parser.h"
@@ -215,7 +216,8 @@ Expected<Source::Library> Source::compileLibrary(ArrayRef<Target> targets,
     return error;
   SmallVector<std::string> entries;
   for (func::FuncOp function : functions)
-    for (StringRef suffix : {"", "_result_shapes", "_workspace_size"})
+    for (StringRef suffix :
+         {StringLiteral(""), kResultShapesSuffix, kWorkspaceSizeSuffix})
       entries.push_back((function.getName() + suffix).str());
   FailureOr<std::string> object = emitLibraryCode(variants, entries);
   if (Error error = flushDiagnostics(object))

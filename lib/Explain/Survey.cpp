@@ -3,6 +3,7 @@
 #include "Findings.h"
 
 #include "flashmsa/Analysis/TilePlan.h"
+#include "flashmsa/Host/Updates.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -201,7 +202,7 @@ LogicalResult flashmsa::survey(ModuleOp module,
                                        function.getArgumentTypes(), {}));
     function.removeResAttrsAttr();
     for (unsigned n : llvm::seq(function.getNumArguments()))
-      function.removeArgAttr(n, "flashmsa.updated_by");
+      function.removeArgAttr(n, kUpdatedByAttr);
     if (DenseSet<Value> needed; failed(dropUnneeded(function.front(), needed)))
       return failure();
   }

@@ -136,22 +136,14 @@ Value appendArgument(func::FuncOp function, Type type, StringRef role) {
 
 FailureOr<func::FuncOp> createQuery(func::FuncOp function, StringRef suffix,
                                     size_t results) {
-  std::string name = (function.getName() + suffix).str();
-  if (Operation *other =
-          SymbolTable::lookupSymbolIn(function->getParentOp(), name))
-    return emitError(other->getLoc())
-           << "the name '" << name << "' is needed for a function derived "
-           << "from '" << function.getName() << "'; rename one of them";
-
-  OpBuilder b(function);
-  b.setInsertionPointAfter(function);
-  auto query = func::FuncOp::create(
-      b, function.getLoc(), name,
-      b.getFunctionType(function.getArgumentTypes(),
-                        SmallVector<Type>(results, b.getIndexType())));
-  query.setArgAttrsAttr(function.getArgAttrsAttr());
-  query->setAttr(kQueryAttr, b.getUnitAttr());
-  query.addEntryBlock();
+  Builder b(function);
+  FailureOr<func::FuncOp> query = deriveFunction(
+      function, suffix, SmallVector<Type>(results, b.getIndexType()));
+  if (failed(query))
+    return failure();
+  query->setArgAttrsAttr(function.getArgAttrsAttr());
+  (*query)->setAttr(kQueryAttr, b.getUnitAttr());
+  query->addEntryBlock();
   return query;
 }
 

@@ -9,6 +9,7 @@
 #define FLASHMSA_LIB_HOST_ENTRYPOINTS_H
 
 #include "flashmsa-c/Runtime.h"
+#include "flashmsa/Support/Symbols.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -16,10 +17,6 @@ namespace mlir::flashmsa {
 
 /// What the names of the runtime's functions start with.
 constexpr StringLiteral kRuntimePrefix = "flashmsaRt";
-
-/// What the names of the queries end with.
-constexpr StringLiteral kResultShapesSuffix = "_result_shapes";
-constexpr StringLiteral kWorkspaceSizeSuffix = "_workspace_size";
 
 /// Unit attributes of a query, and of the arguments that passes add.
 constexpr StringLiteral kQueryAttr = "flashmsa.query";

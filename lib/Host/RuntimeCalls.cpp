@@ -68,7 +68,7 @@ FailureOr<LLVM::GlobalOp> RuntimeCalls::getKernel(gpu::LaunchFuncOp op) {
   Emitter e(op);
   LLVM::GlobalOp &image = images[owner.getNameAttr()];
   if (!image) {
-    std::string name = (owner.getName() + "_image").str();
+    std::string name = (owner.getName() + kImageSuffix).str();
     if (Operation *other = symbols.lookup(name))
       return emitError(other->getLoc())
              << "the name '" << name << "' is needed for GPU code; rename this";

@@ -3,6 +3,7 @@
 #include "Device.h"
 #include "Instruction.h"
 #include "flashmsa/Support/Expr.h"
+#include "flashmsa/Support/Symbols.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
@@ -291,7 +292,8 @@ static LogicalResult moveToHost(gpu::GPUModuleOp module, SymbolTable &host,
   for (LLVM::LLVMFuncOp function : functions)
     function->moveBefore(module);
 
-  auto image = host.lookup<LLVM::GlobalOp>((module.getName() + "_image").str());
+  auto image =
+      host.lookup<LLVM::GlobalOp>((module.getName() + kImageSuffix).str());
   if (image && image.getInitializerRegion().empty() && !image.getValue())
     defineImage(image, kernels, strings);
   host.erase(module);
