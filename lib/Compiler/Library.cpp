@@ -6,7 +6,7 @@
 #include "flashmsa/Host/Updates.h"
 
 #include "mlir/Support/DebugStringHelper.h"
-#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Program.h"
 
@@ -113,23 +113,18 @@ Expected<std::string> flashmsa::linkShared(StringRef object,
     return createStringError("the runtime is missing: '" + runtime + "'");
 
   // Libraries in one process then share a runtime, and its last error.
-  SmallString<128> script;
-  int file = 0;
-  if (std::error_code error =
-          fs::createTemporaryFile("flashmsa", "map", file, script))
-    return createStringError("cannot make a temporary file: " +
-                             error.message());
-  llvm::FileRemover remover(script);
-  llvm::raw_fd_ostream(file, /*shouldClose=*/true)
-      << "{ global: flashmsa*; \"" << llvm::join(exported, "\"; \"")
-      << "\"; local: *; };\n";
+  ScratchFile script;
+  if (llvm::Error error = script.create(
+          "map", "{ global: flashmsa*; \"" + llvm::join(exported, "\"; \"") +
+                     "\"; local: *; };\n"))
+    return error;
 
   // The runtime's threads outlive a call, so the code is never unmapped.
   Expected<ToolOutput> linked = convert(
       {*compiler, "-shared", "-pthread", "-static-libstdc++", "-static-libgcc",
-       "-Wl,-z,nodelete", "-Xlinker", "--version-script", "-Xlinker", script,
-       "-Wl,--gc-sections,--no-undefined,--whole-archive", runtime,
-       "-Wl,--no-whole-archive", "-ldl"},
+       "-Wl,-z,nodelete", "-Xlinker", "--version-script", "-Xlinker",
+       script.getPath(), "-Wl,--gc-sections,--no-undefined,--whole-archive",
+       runtime, "-Wl,--no-whole-archive", "-ldl"},
       object, "o", "so");
   if (!linked)
     return linked.takeError();

@@ -3,7 +3,6 @@
 #include "Subprocess.h"
 
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
@@ -22,39 +21,27 @@ std::string flashmsa::getEnv(StringRef name) {
   return llvm::sys::Process::GetEnv(name).value_or("");
 }
 
-namespace {
-/// A temporary file, removed at the end of its scope.
-class ScratchFile {
-public:
-  Error create(StringRef suffix, StringRef contents = "") {
-    int descriptor = -1;
-    if (std::error_code error =
-            fs::createTemporaryFile("flashmsa", suffix, descriptor, path))
-      return createStringError("cannot create a temporary file: " +
-                               error.message());
-    remover.setFile(path);
-    llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
-    stream << contents;
-    stream.close();
-    std::error_code error = stream.error();
-    stream.clear_error();
-    return error ? llvm::createFileError(path, error) : Error::success();
-  }
+Error ScratchFile::create(StringRef suffix, StringRef contents) {
+  int descriptor = -1;
+  if (std::error_code error =
+          fs::createTemporaryFile("flashmsa", suffix, descriptor, path))
+    return createStringError("cannot create a temporary file: " +
+                             error.message());
+  remover.setFile(path);
+  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+  stream << contents;
+  stream.close();
+  std::error_code error = stream.error();
+  stream.clear_error();
+  return error ? llvm::createFileError(path, error) : Error::success();
+}
 
-  Expected<std::string> read() const {
-    auto buffer = llvm::MemoryBuffer::getFile(path);
-    if (!buffer)
-      return llvm::createFileError(path, buffer.getError());
-    return (*buffer)->getBuffer().str();
-  }
-
-  StringRef getPath() const { return path; }
-
-private:
-  SmallString<128> path;
-  llvm::FileRemover remover;
-};
-} // namespace
+Expected<std::string> ScratchFile::read() const {
+  auto buffer = llvm::MemoryBuffer::getFile(path);
+  if (!buffer)
+    return llvm::createFileError(path, buffer.getError());
+  return (*buffer)->getBuffer().str();
+}
 
 Expected<std::string> flashmsa::execute(ArrayRef<StringRef> arguments) {
   ScratchFile logFile;
