@@ -2,8 +2,9 @@
 
 #include "Driver.h"
 
+#include "SymbolFinder.h"
+
 #include <atomic>
-#include <dlfcn.h>
 
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::runtime;
@@ -32,17 +33,13 @@ static std::string loadDriver() {
   if (!library)
     return std::string("no NVIDIA driver: ") + dlerror();
 
-  const char *missing = nullptr;
-  auto resolve = [&]<typename Fn>(Fn &function, const char *symbol) {
-    function = reinterpret_cast<Fn>(dlsym(library, symbol));
-    if (!function)
-      missing = symbol;
-  };
-#define FLASHMSA_RESOLVE(name, suffix, ...) resolve(driver.name, #name suffix);
+  SymbolFinder find{library};
+#define FLASHMSA_RESOLVE(name, suffix, ...) find(driver.name, #name suffix);
   FLASHMSA_DRIVER_FUNCTIONS(FLASHMSA_RESOLVE)
 #undef FLASHMSA_RESOLVE
-  if (missing)
-    return std::string("the NVIDIA driver is too old: it lacks ") + missing;
+  if (find.missing)
+    return std::string("the NVIDIA driver is too old: it lacks ") +
+           find.missing;
 
   if (CUresult result = driver.cuInit(0))
     return "no usable NVIDIA GPU: " + describe(result);

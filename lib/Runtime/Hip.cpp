@@ -2,7 +2,7 @@
 
 #include "Hip.h"
 
-#include <dlfcn.h>
+#include "SymbolFinder.h"
 
 namespace mlir::flashmsa::runtime::hip {
 
@@ -38,18 +38,13 @@ static std::string loadLibrary() {
   if (!library)
     return std::string("no AMD runtime: ") + dlerror();
 
-  const char *missing = nullptr;
-  auto resolve = [&]<typename Fn>(Fn &function, const char *symbol) {
-    function = reinterpret_cast<Fn>(dlsym(library, symbol));
-    if (!function)
-      missing = symbol;
-  };
-#define FLASHMSA_RESOLVE_HIP(name, ...) resolve(api.name, #name);
+  SymbolFinder find{library};
+#define FLASHMSA_RESOLVE_HIP(name, ...) find(api.name, #name);
   FLASHMSA_HIP_FUNCTIONS(FLASHMSA_RESOLVE_HIP)
   FLASHMSA_RESOLVE_HIP(hipGetErrorString, int)
 #undef FLASHMSA_RESOLVE_HIP
-  if (missing)
-    return std::string("HIP is older than ROCm 6.0: it lacks ") + missing;
+  if (find.missing)
+    return std::string("HIP is older than ROCm 6.0: it lacks ") + find.missing;
 
   if (int result = api.hipInit(0))
     return "no usable AMD GPU: " + describe(result);

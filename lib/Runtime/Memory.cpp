@@ -28,18 +28,13 @@ int32_t runtime::allocateOnDevice(int64_t bytes, DeviceMemory &memory) {
   return FLASHMSA_SUCCESS;
 }
 
-int32_t runtime::fillOnDevice(void *device, uint8_t value, int64_t bytes,
-                              void *stream) {
+int32_t flashmsaRtZero(void *device, int64_t bytes, void *stream) {
   if (bytes <= 0)
     return FLASHMSA_SUCCESS;
   ContextScope scope;
   FLASHMSA_TRY(scope.enter(stream));
-  return check(driver.cuMemsetD8Async(device, value, bytes, stream),
+  return check(driver.cuMemsetD8Async(device, 0, bytes, stream),
                "fill GPU memory");
-}
-
-int32_t flashmsaRtZero(void *device, int64_t bytes, void *stream) {
-  return fillOnDevice(device, 0, bytes, stream);
 }
 
 /// Finds the graph that `stream` is being captured into, or null.

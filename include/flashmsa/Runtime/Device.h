@@ -1,7 +1,8 @@
 //===- Device.h - The GPU, for a host without a framework -------*- C++ -*-===//
 //
-// Functions that return int32_t return a FlashmsaStatus. All of them work on
-// the current context and its null stream. Those outside `Platform` are CUDA's.
+// Functions that return int32_t return a FlashmsaStatus. Those that take no
+// stream work on the current context and its null stream. Those outside
+// `Platform` are CUDA's.
 //
 //===----------------------------------------------------------------------===//
 
@@ -39,8 +40,6 @@ struct DeviceFree {
 using DeviceMemory = std::unique_ptr<void, DeviceFree>;
 
 int32_t allocateOnDevice(int64_t bytes, DeviceMemory &memory);
-int32_t fillOnDevice(void *device, uint8_t value, int64_t bytes,
-                     void *stream = nullptr);
 
 /// Waits for the stream, and reports any fault of its kernels.
 int32_t synchronize(void *stream = nullptr);

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../SymbolFinder.h"
 #include "Communicator.h"
 
 #include <cstdlib>

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Driver.h"
+#include "../SymbolFinder.h"
 #include "Communicator.h"
 
 #include <condition_variable>

@@ -7,7 +7,6 @@
 #include "flashmsa/Runtime/Status.h"
 
 #include <chrono>
-#include <dlfcn.h>
 #include <span>
 
 namespace mlir::flashmsa::runtime {
@@ -42,19 +41,6 @@ public:
 
 private:
   double seconds;
-};
-
-/// Looks functions up in a library, and remembers one that is missing.
-struct SymbolFinder {
-  template <typename Function>
-  void operator()(Function &function, const char *name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (!function)
-      missing = name;
-  }
-
-  void *library;
-  const char *missing = nullptr;
 };
 
 } // namespace mlir::flashmsa::runtime
