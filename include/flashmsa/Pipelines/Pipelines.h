@@ -17,7 +17,7 @@ class Pass;
 namespace flashmsa {
 
 /// From the user's functions to guarded, bufferized ones. With `keepTileable`,
-/// attention in f16 and bf16 stays, on tensors; all else is in `linalg`.
+/// attention in 16 bits or FP8 stays, on tensors; all else is in `linalg`.
 /// `rewriteMasks` takes thin masks to forms that only some targets can lower.
 /// With `anyType`, attention in f32 stays too, and none that tiling would
 /// refuse.

@@ -6,7 +6,6 @@
 
 #include "flashmsa/Analysis/TiledAxis.h"
 #include "flashmsa/Dialect/Tile/IR/Ledger.h"
-#include "flashmsa/Support/Check.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -10,8 +10,6 @@
 #include "Communicator.h"
 
 #include <condition_variable>
-#include <cstring>
-#include <optional>
 #include <thread>
 
 using namespace mlir::flashmsa;

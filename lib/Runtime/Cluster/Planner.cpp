@@ -18,7 +18,6 @@
 #include "Balance.h"
 
 #include <map>
-#include <numeric>
 
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::runtime;

@@ -242,9 +242,10 @@ static void shareLeftFactors(KernelOp kernel, Block &body, int64_t lanes) {
       Value ring = AllocOp::create(e, e.getType<RingType>(1, tile));
       write = WriteOp::create(e, tile, factor, ring);
     }
-    factor.getParentBlock() == &body &&factor.getDefiningOp()
-        ? write->moveAfter(factor.getDefiningOp())
-        : write->moveBefore(dot);
+    if (factor.getParentBlock() == &body && factor.getDefiningOp())
+      write->moveAfter(factor.getDefiningOp());
+    else
+      write->moveBefore(dot);
     dot.getLhsMutable().set(write);
   }
 

@@ -6,8 +6,6 @@
 
 #include "Clauses.h"
 
-#include "mlir/IR/TypeUtilities.h"
-
 namespace mlir::flashmsa {
 
 using enum ClauseAxis;
