@@ -33,6 +33,11 @@ if(FLASHMSA_HIP_HEADERS)
     OUTPUT_NAME libamdhip64
     SUFFIX .so.7
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
+  add_library(StandInRccl SHARED Runtime/StandInNccl.cpp)
+  set_target_properties(StandInRccl PROPERTIES
+    OUTPUT_NAME rccl
+    SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
 endif()
 
 add_executable(runtime-test Runtime/RuntimeTest.cpp)

@@ -92,6 +92,19 @@ hipError_t hipMemcpyDtoHAsync(void *to, hipDeviceptr_t from, size_t bytes,
   return hipSuccess;
 }
 
+hipError_t hipStreamCreateWithPriority(hipStream_t *stream, unsigned, int) {
+  return give(stream, reinterpret_cast<hipStream_t>(new char));
+}
+
+hipError_t hipStreamDestroy(hipStream_t stream) {
+  delete reinterpret_cast<char *>(stream);
+  return hipSuccess;
+}
+
+hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t, unsigned) {
+  return hipSuccess;
+}
+
 hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
 
 hipError_t hipStreamIsCapturing(hipStream_t, hipStreamCaptureStatus *status) {
@@ -148,6 +161,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks,
 hipError_t hipEventCreate(hipEvent_t *event) {
   return give(event, reinterpret_cast<hipEvent_t>(new char));
 }
+
+hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned) {
+  return hipEventCreate(event);
+}
+
+hipError_t hipEventQuery(hipEvent_t) { return hipSuccess; }
 
 hipError_t hipEventDestroy(hipEvent_t event) {
   delete reinterpret_cast<char *>(event);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <deque>
+#include <dlfcn.h>
 #include <utility>
 
 using namespace mlir::flashmsa;
@@ -31,10 +32,16 @@ std::string Patience::complain(const std::string &who) const {
   return who + " did not answer within " + number.data() + " seconds";
 }
 
+/// As between NCCL and RCCL, a GPU is NVIDIA's wherever that driver loads.
+static const Platform &getPlatform() {
+  static const bool isCuda = dlopen("libcuda.so.1", RTLD_NOW);
+  return isCuda ? kCuda : kHip;
+}
+
 int32_t runtime::read(void *host, const void *data, int64_t bytes,
                       Memory memory) {
   if (memory.onDevice)
-    return flashmsaRtCopyToHost(host, data, bytes, memory.stream);
+    return getPlatform().copyToHost(host, data, bytes, memory.stream);
   std::copy_n(static_cast<const char *>(data), bytes,
               static_cast<char *>(host));
   return FLASHMSA_SUCCESS;
@@ -43,7 +50,7 @@ int32_t runtime::read(void *host, const void *data, int64_t bytes,
 int32_t runtime::write(void *data, const void *host, int64_t bytes,
                        Memory memory) {
   if (memory.onDevice)
-    return flashmsaRtCopyToDevice(data, host, bytes, memory.stream);
+    return getPlatform().copyToDevice(data, host, bytes, memory.stream);
   return read(data, host, bytes, memory);
 }
 
@@ -119,7 +126,7 @@ int32_t FlashmsaCommunicator::stage() {
     bytes += message.bytes;
   onHost.resize(bytes);
   if (transport->isOnDevice() && bytes > bytesOnDevice) {
-    FLASHMSA_TRY(allocateOnDevice(2 * bytes, onDevice));
+    FLASHMSA_TRY(getPlatform().allocate(2 * bytes, onDevice));
     bytesOnDevice = 2 * bytes;
   }
 
