@@ -89,12 +89,12 @@ def LowerToLoopsPass : Pass<"flashmsa-lower-to-loops", "::mlir::func::FuncOp"> {
 }
 
 def ExpandFloat8Pass : Pass<"flashmsa-expand-float8"> {
-  let summary = "Writes conversions of f8E4M3FN as arithmetic on bits";
+  let summary = "Writes conversions of FP8 as arithmetic on bits";
   let description = [{
     LLVM has no 8-bit float, and only moves one as a byte. Widening is exact.
     Narrowing rounds to the nearest value and ties to even, and gives NaN for
-    what rounds past 448, as folding does. Any other arithmetic on a scalar of
-    that type is an error. Vectors are left to the target.
+    what rounds past 448, or 240 in f8E4M3FNUZ, as folding does. Any other
+    arithmetic on a scalar of FP8 is an error. Vectors are left to the target.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
@@ -106,10 +106,10 @@ def OutlineLoopsPass : Pass<"flashmsa-outline-loops", "::mlir::ModuleOp"> {
     becomes a kernel whose one-dimensional grid strides over its points.
 
     A thread takes each point, unless the body holds parallel loops that reduce
-    integers with `addi`, `andi`, `ori`, `xori`, a minimum or a maximum. Then a
-    warp takes each point. Its lanes share the points of the inner loops and all
-    get their results, and the first lane does the writes outside them. Such a
-    point must not read what it has written.
+    integers with `addi`, `andi`, `ori`, `xori`, a minimum or a maximum, or f32
+    with `addf`. Then a warp takes each point. Its lanes share the points of the
+    inner loops and all get their results, and the first lane does the writes
+    outside them. Such a point must not read what it has written.
 
     Stores, and serial loops that access memory and have no results, become
     kernels of one thread. Any other load copies its element to the host with
