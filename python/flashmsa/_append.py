@@ -9,13 +9,13 @@ from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from . import _ir
+from ._checks import INDEX_DTYPES, check_device, check_strided
 from ._dispatch import is_intercepted, needs_gradient
 from ._ir import Function, Source, Type, Value, names, types
 from ._launch import launch
 from ._operands import DATA_DTYPES, FP8
 
 ROW_DTYPES = (*DATA_DTYPES, *FP8)
-_INTEGERS = (torch.int32, torch.int64)
 
 # For each operand, by its name in the dialect too: its dtypes, its ranks and what its axes are.
 _OPERANDS = {
@@ -23,10 +23,10 @@ _OPERANDS = {
     "v": (ROW_DTYPES, (4,), "[sequences, heads, tokens, value_dim]"),
     "k_cache": (ROW_DTYPES, (4,), "[sequences or pages, heads, rows, dim]"),
     "v_cache": (ROW_DTYPES, (4,), "[sequences or pages, heads, rows, value_dim]"),
-    "starts": (_INTEGERS, (1,), "[sequences]"),
-    "counts": (_INTEGERS, (1,), "[sequences]"),
-    "cu_seqlens": (_INTEGERS, (1,), "[sequences + 1]"),
-    "page_table": (_INTEGERS, (2,), "[sequences, pages_per_sequence]"),
+    "starts": (INDEX_DTYPES, (1,), "[sequences]"),
+    "counts": (INDEX_DTYPES, (1,), "[sequences]"),
+    "cu_seqlens": (INDEX_DTYPES, (1,), "[sequences + 1]"),
+    "page_table": (INDEX_DTYPES, (2,), "[sequences, pages_per_sequence]"),
     "k_scale": ((torch.float32,), (0, 1, 2), "[], [heads] or [sequences, heads]"),
     "v_scale": ((torch.float32,), (0, 1, 2), "[], [heads] or [sequences, heads]"),
 }
@@ -110,16 +110,12 @@ def _append(
 
 def _checked(name: str, x: object, k: Tensor) -> Tensor:
     dtypes, ranks, axes = _OPERANDS[name]
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(x).__name__}")
-    if x.is_nested or x.layout != torch.strided:
-        raise TypeError(f"{name} is sparse or nested; pass an ordinary strided tensor")
+    x = check_strided(name, x)
     if x.dtype not in dtypes:
         raise TypeError(f"{name} has dtype {x.dtype}; use {' or '.join(map(str, dtypes))}")
     if x.ndim not in ranks:
         raise ValueError(f"{name} has shape {list(x.shape)}; make it {axes}")
-    if x.device != k.device:
-        raise ValueError(f"{name} is on {x.device}, not {k.device}; use one device for all")
+    check_device(name, x, k.device)
     return x
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import compiler
 from ._autograd import attend
+from ._checks import check_keywords
 from ._operands import autocast, check_operands
 from ._parameters import parameters
 from ._trace.attention import Call, trace_attention
@@ -205,8 +206,7 @@ def trace_options(
     caller: str, q: Tensor, k: Tensor, v: Tensor, options: Options
 ) -> tuple[Variant, tuple[Any, ...]]:
     """The variant for a call that will not run, and its arguments."""
-    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-        raise TypeError(f"{caller}() got an unexpected keyword argument '{unknown[0]}'")
+    check_keywords(options, Options, caller)
     check_operands(q, k, v)
     given = parameters(q, k, options, draws=False)
     call = Call(q, k, v, options.get("mask"), options.get("score_mod"), given)

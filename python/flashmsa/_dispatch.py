@@ -1,10 +1,16 @@
-"""Whether a call can go straight to its program, past autograd and PyTorch's dispatcher."""
+"""How a call gets past autograd, PyTorch's dispatcher and `torch.compile`, and whether it may."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 def needs_gradient(arguments: Sequence[Any]) -> bool:
@@ -31,3 +37,14 @@ def is_transformed(arguments: Sequence[Any]) -> bool:
         isinstance(x, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(x)
         for x in arguments
     )
+
+
+def between_graphs(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Keeps `torch.compile` out of a function, without importing Dynamo for eager calls."""
+    untraced = _disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return (untraced if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+
+    return call

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ._attention import ScoreFunction, attention
+from ._checks import broadcasts_to
 from ._operands import check_data
 from .masks import MaskFunction
 
@@ -115,8 +116,7 @@ def _check_fit(blocks: BlockMask, q: Tensor, k: Tensor) -> None:
     if blocks.kv_indices.device != q.device:
         raise ValueError(f"block_mask is on {blocks.kv_indices.device}, not {q.device}; move it")
     *outer, rows, _ = blocks.kv_indices.shape
-    sizes = zip(reversed(outer), reversed(q.shape[:2]), strict=False)
-    fits = len(outer) <= 2 and all(size == 1 or size == full for size, full in sizes)
+    fits = broadcasts_to(outer, q.shape[:2])
     if tuple(blocks.BLOCK_SIZE) != (ANY_LENGTH, ANY_LENGTH):
         fits = fits and tuple(blocks.seq_lengths) == (q.shape[2], k.shape[2])
     if not fits:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _ir
+from ._checks import check_device
 from ._dispatch import is_intercepted, needs_gradient
 from ._ir import LSE, Function, Source, Type, Value, names
 from ._launch import empty_lse, launch
@@ -35,8 +36,7 @@ def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tenso
         check_data(f"outs[{n}]", out, device)
         if not isinstance(lse, Tensor) or lse.dtype != torch.float32:
             raise TypeError(f"lses[{n}] must be a tensor of float32")
-        if lse.device != device:
-            raise ValueError(f"lses[{n}] is on {lse.device}, not {device}; use one device for all")
+        check_device(f"lses[{n}]", lse, device)
     outs, lses = list(outs), list(lses)
     dispatched = torch.compiler.is_dynamo_compiling() or needs_gradient(outs + lses)
     out, lse = (_operator if dispatched or is_intercepted() else _merge)(outs, lses)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._attention import ScoreFunction
+from ._checks import broadcasts_to, check_tensor
 from ._trace.named import begin_aligned, end_aligned
 from .masks import MaskFunction
 
@@ -43,12 +44,10 @@ def from_tensor(
 
     The axes before the last three are the batch, which the attention sees flattened.
     """
-    if not isinstance(table, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(table).__name__}")
+    check_tensor(name, table)
     if table.dtype != torch.bool and not table.dtype.is_floating_point:
         raise TypeError(f"{name} has dtype {table.dtype}; use bool, or a float dtype for a bias")
-    sizes = zip(reversed(table.shape), reversed(shape), strict=False)
-    if table.ndim > len(shape) or any(size != 1 and size != full for size, full in sizes):
+    if not broadcasts_to(table.shape, shape):
         raise ValueError(
             f"{name} has shape {list(table.shape)}; it must broadcast to {list(shape)}"
         )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ._checks import check_device, check_strided
+
 DATA_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 MAX_HEAD_DIM = 256
@@ -12,10 +14,7 @@ def check_data(
     name: str, tensor: object, device: torch.device | None = None, fp8: bool = False
 ) -> torch.device:
     """Checks a [batch, heads, length, dim] operand, and returns its device."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
-    if tensor.is_nested or tensor.layout != torch.strided:
-        raise TypeError(f"{name} is sparse or nested; pass an ordinary strided tensor")
+    tensor = check_strided(name, tensor)
     if tensor.dtype not in DATA_DTYPES and not (fp8 and tensor.dtype in FP8):
         choices = "float16, bfloat16 or float32" + (
             ", or float8_e4m3fn or float8_e4m3fnuz" if fp8 else ""
@@ -24,8 +23,8 @@ def check_data(
     if tensor.ndim != 4:
         shape = list(tensor.shape)
         raise ValueError(f"{name} has shape {shape}; make it [batch, heads, length, dim]")
-    if device is not None and tensor.device != device:
-        raise ValueError(f"{name} is on {tensor.device}, not {device}; use one device for all")
+    if device is not None:
+        check_device(name, tensor, device)
     return tensor.device
 
 

@@ -1,19 +1,18 @@
 """Checks and converts the keywords of `attention` that become arguments of its program."""
 
 import numbers
-import operator
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ._checks import INDEX_DTYPES, as_integer, broadcasts_to, check_device, check_tensor
 from ._operands import DATA_DTYPES
 
 OFFSETS = ("q_offset", "kv_offset", "head_offset")
 SCALES = ("q_scale", "k_scale", "v_scale")
 
-_INTEGERS = (torch.int32, torch.int64)
 _OFFSET_LIMIT = 2**31
 
 
@@ -56,14 +55,12 @@ def _is_zero(value: Any) -> bool:
 
 
 def _tensor(name: str, value: Any, q: Tensor, dtypes: tuple[torch.dtype, ...]) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(value).__name__}")
-    if value.dtype not in dtypes:
+    tensor = check_tensor(name, value)
+    if tensor.dtype not in dtypes:
         choices = " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
-        raise TypeError(f"{name} has dtype {value.dtype}; use {choices}")
-    if value.device != q.device:
-        raise ValueError(f"{name} is on {value.device}, not {q.device}; use one device for all")
-    return value
+        raise TypeError(f"{name} has dtype {tensor.dtype}; use {choices}")
+    check_device(name, tensor, q.device)
+    return tensor
 
 
 def _wrong_shape(name: str, tensor: Tensor, expected: str) -> ValueError:
@@ -85,10 +82,7 @@ def _real(name: str, value: Any, advice: str = "") -> float:
 
 def _integer(name: str, value: Any, least: int) -> Any:
     if type(value) not in (int, torch.SymInt):
-        try:
-            value = operator.index(value)
-        except TypeError:
-            raise TypeError(f"{name} must be an integer, but got {type(value).__name__}") from None
+        value = as_integer(name, value)
     if not least <= value < _OFFSET_LIMIT:
         raise ValueError(f"{name} is {value}; make it at least {least} and below 2**31")
     return value
@@ -112,14 +106,14 @@ def _head_offset(name: str, value: Any, *_: Any) -> Any:
 def _offset(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) -> Any:
     if _is_on_host(value, q):
         return _integer(name, value, least=-_OFFSET_LIMIT)
-    offset, count = _tensor(name, value, q, _INTEGERS), count_sequences(q, given)
+    offset, count = _tensor(name, value, q, INDEX_DTYPES), count_sequences(q, given)
     if offset.ndim and offset.shape != (count,):
         raise _wrong_shape(name, offset, f"[] or [{count}]")
     return offset if offset.ndim else offset.expand(count)
 
 
 def _starts(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) -> Tensor:
-    starts = _tensor(name, value, q, _INTEGERS)
+    starts = _tensor(name, value, q, INDEX_DTYPES)
     if starts.ndim != 1 or starts.shape[0] == 0:
         raise _wrong_shape(name, starts, "[sequences + 1]")
     if name == "cu_seqlens_kv" and starts.shape[0] != count_sequences(q, given) + 1:
@@ -133,14 +127,14 @@ def _starts(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) 
 
 
 def _lengths(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) -> Tensor:
-    lengths, count = _tensor(name, value, q, _INTEGERS), count_sequences(q, given)
+    lengths, count = _tensor(name, value, q, INDEX_DTYPES), count_sequences(q, given)
     if lengths.shape != (count,):
         raise _wrong_shape(name, lengths, f"[{count}], a length for each sequence")
     return lengths
 
 
 def _page_table(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) -> Tensor:
-    table, count = _tensor(name, value, q, _INTEGERS), count_sequences(q, given)
+    table, count = _tensor(name, value, q, INDEX_DTYPES), count_sequences(q, given)
     if "cu_seqlens_kv" in given:
         raise ValueError("keys are paged or packed; give page_table or cu_seqlens_kv, not both")
     if table.ndim != 2 or table.shape[0] != count:
@@ -148,18 +142,13 @@ def _page_table(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, An
     return table
 
 
-def _broadcasts_to(tensor: Tensor, shape: tuple[int, ...]) -> bool:
-    sizes = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    return tensor.ndim <= len(shape) and all(size == full or size == 1 for size, full in sizes)
-
-
 def _positions(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str, Any]) -> Tensor:
-    positions = _tensor(name, value, q, _INTEGERS)
+    positions = _tensor(name, value, q, INDEX_DTYPES)
     if "q_offset" not in given or "kv_offset" in given:
         raise ValueError(f"{name} needs a q_offset, and takes the place of kv_offset")
     count, heads, capacity = count_sequences(q, given), k.shape[1], key_capacity(k, given)
     shape = (count, capacity) if positions.ndim == 2 else (count, heads, capacity)
-    if positions.ndim != len(shape) or not _broadcasts_to(positions, shape):
+    if positions.ndim != len(shape) or not broadcasts_to(positions.shape, shape):
         raise _wrong_shape(
             name, positions, f"[{count}, {capacity}] or [{count}, {heads}, {capacity}]"
         )
@@ -178,7 +167,7 @@ def _operand_scale(name: str, value: Any, q: Tensor, k: Tensor, given: dict[str,
         return float(value) if isinstance(value, Tensor) else _real(name, value)
     scales = _tensor(name, value, q, (torch.float32,))
     count, heads = count_sequences(q, given), (q if name == "q_scale" else k).shape[1]
-    if not _broadcasts_to(scales, (count, heads)):
+    if not broadcasts_to(scales.shape, (count, heads)):
         raise _wrong_shape(name, scales, f"[], [{heads}] or [{count}, {heads}]")
     return scales.expand(count, heads)
 

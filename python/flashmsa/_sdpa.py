@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import masks
 from ._attention import attention
+from ._checks import check_tensor
 from ._modifiers import both, from_tensor
 
 
@@ -65,8 +66,7 @@ def _causal_bias(bias: Any, q: Tensor, k: Tensor) -> masks.MaskFunction:
 
 
 def _check_operand(name: str, x: object, rank: int) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(x).__name__}")
+    x = check_tensor(name, x)
     if x.is_nested:
         raise TypeError(f"{name} is nested; pack it, and use flashmsa.attention with cu_seqlens")
     if x.ndim < rank:

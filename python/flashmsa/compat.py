@@ -10,6 +10,7 @@ from torch import Tensor
 from . import masks
 from ._append import append
 from ._attention import Options, attention
+from ._checks import INDEX_DTYPES, check_device, check_tensor
 from ._modifiers import alibi, capped, chain
 from ._operands import check_operands
 from ._rotary import check_angles, rotate
@@ -197,8 +198,7 @@ def flash_attn_with_kvcache(
 
 
 def _heads_first(name: str, x: Tensor, axes: tuple[str, ...] = _DENSE) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(x).__name__}")
+    check_tensor(name, x)
     if x.ndim != len(axes):
         raise ValueError(f"{name} has shape {list(x.shape)}; make it [{', '.join(axes)}]")
     return (x if x.ndim == 4 else x[None]).transpose(1, 2)
@@ -247,11 +247,10 @@ def _training_options(dropout_p: float, deterministic: bool, return_attn_probs: 
 
 
 def _check_indices(name: str, x: object, q: Tensor, rows: int | None, rank: int = 1) -> None:
-    if not isinstance(x, Tensor) or x.dtype not in (torch.int32, torch.int64):
+    if not isinstance(x, Tensor) or x.dtype not in INDEX_DTYPES:
         found = x.dtype if isinstance(x, Tensor) else type(x).__name__
         raise TypeError(f"{name} must be a tensor of int32 or int64, but got {found}")
-    if x.device != q.device:
-        raise ValueError(f"{name} is on {x.device}, not {q.device}; use one device for all")
+    check_device(name, x, q.device)
     if x.ndim != rank or (rows is not None and x.shape[0] != rows):
         axes = ["sequences + 1" if rows is None else str(rows), "pages"][:rank]
         raise ValueError(f"{name} has shape {list(x.shape)}; make it [{', '.join(axes)}]")

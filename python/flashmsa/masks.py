@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Iterable
 from typing import SupportsIndex
 
 import torch
 from torch import Tensor
 
+from ._checks import INDEX_DTYPES, as_integer, check_mask_function, check_tensor
 from ._trace.named import begin_aligned, end_aligned, named_mask, on_each_call, read_clamped
 
 __all__ = [
@@ -122,7 +122,7 @@ def selected(lists: Tensor, size: int, query_size: int = 1) -> Mask:
         _extent("size", size, least=1),
         ("queries", _extent("query_size", query_size, 1)[1]),
     )
-    return _Named("selected", parameters, _table("lists", lists, (torch.int32, torch.int64), (4,)))
+    return _Named("selected", parameters, _table("lists", lists, INDEX_DTYPES, (4,)))
 
 
 def random_blocks(size: int, count: int, seed: int) -> Mask:
@@ -136,16 +136,12 @@ def per_document(mask: MaskFunction, ids: Tensor) -> Mask:
 
     A document is a run of equal `ids`, which have shape [kv_length] or [batch, kv_length].
     """
-    if not callable(mask):
-        raise TypeError(f"mask must be a named mask or a function, but got {type(mask).__name__}")
+    check_mask_function(mask)
     return _PerDocument(mask, _table("ids", ids, _INTEGER_DTYPES, (1, 2)))
 
 
 def _extent(name: str, value: SupportsIndex, least: int = 0) -> tuple[str, int]:
-    try:
-        number = value if type(value) is int else operator.index(value)  # Dynamo would pin it
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, but got {type(value).__name__}") from None
+    number = value if type(value) is int else as_integer(name, value)  # Dynamo would pin it
     if not least <= number < 2**63:
         raise ValueError(f"{name} is {number}; make it at least {least} and below 2**63")
     return name, number
@@ -154,8 +150,7 @@ def _extent(name: str, value: SupportsIndex, least: int = 0) -> tuple[str, int]:
 def _table(
     name: str, table: Tensor, dtypes: tuple[torch.dtype, ...], ranks: tuple[int, ...]
 ) -> Tensor:
-    if not isinstance(table, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(table).__name__}")
+    check_tensor(name, table)
     if table.dtype not in dtypes:
         raise TypeError(f"{name} has dtype {table.dtype}; use {' or '.join(map(str, dtypes))}")
     if table.ndim not in ranks:

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from .. import _ir
+from .._checks import check_device
+from .._dispatch import between_graphs
 from .._ir import Source, Type, Value
 from .._launch import launch
 from .._operands import DATA_DTYPES
 from . import _library
 from ._communicator import Communicator, Group, Traffic, communicator_for
-from ._eager import eager
 
 
 class Options(TypedDict, total=False):
@@ -29,7 +30,7 @@ class Options(TypedDict, total=False):
     traffic: Traffic | None
 
 
-@eager
+@between_graphs
 def sparse_all_reduce(
     tensor: Tensor,
     *,
@@ -62,7 +63,7 @@ def sparse_all_reduce(
         return _run("all_reduce", tensor, total, ranks, threshold, top_k, mask, block_size, traffic)
 
 
-@eager
+@between_graphs
 def sparse_reduce_scatter(
     tensor: Tensor, *, group: Group = None, **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]:
@@ -80,7 +81,7 @@ def sparse_reduce_scatter(
         return _run("reduce_scatter", tensor, part, ranks, **options)
 
 
-@eager
+@between_graphs
 def sparse_all_gather(
     tensor: Tensor, *, group: Group = None, **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]:
@@ -160,8 +161,7 @@ def _count(top_k: Any, entries: int) -> int:
 def _flags(mask: Any, entries: int, device: torch.device) -> Tensor:
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
         raise TypeError("mask must be a boolean tensor")
-    if mask.device != device:
-        raise ValueError(f"mask is on {mask.device}, not {device}; use one device for all")
+    check_device("mask", mask, device)
     if mask.numel() != entries:
         raise ValueError(
             f"mask has {mask.numel()} elements; give one for each of {entries} entries"

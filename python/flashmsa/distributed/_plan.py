@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from .._attention import Options, find_variant
+from .._checks import check_keywords, check_tensor
+from .._dispatch import between_graphs
 from .._launch import launch
 from .._operands import autocast, check_operands
+from .._operators import Arguments
 from .._variant import Variant
 from . import _library, _sources
 from ._communicator import Communicator, Group, Traffic, communicator_for, current_stream
-from ._eager import eager
 
 BLOCK_SIZE = 128
 
 _NOT_ON_SHARDS = ("page_table", "kv_positions", "q_scale", "k_scale", "v_scale")
 _MAX_BLOCK_SIZE = 65536
-
-Arguments = tuple[Any, ...]
 
 
 class Plan:
@@ -82,7 +82,7 @@ class Plan:
                 )
 
 
-@eager
+@between_graphs
 def plan_attention(
     q: Tensor,
     k: Tensor,
@@ -107,8 +107,7 @@ def plan_attention(
 def check_call(
     q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-        raise TypeError(f"got an unexpected keyword argument '{unknown[0]}'")
+    check_keywords(options, Options)
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     check_operands(q, k, v)
@@ -131,8 +130,7 @@ def make_plan(
     block_size: int,
     traffic: Traffic | None,
 ) -> tuple[Plan, Variant, Arguments]:
-    if not isinstance(q, Tensor):
-        raise TypeError(f"q must be a tensor, but got {type(q).__name__}")
+    check_tensor("q", q)
     ranks = communicator_for(group, q.device)
     planning = ranks if planning_group is None else communicator_for(planning_group, q.device)
     with planning.counting(traffic):

@@ -8,16 +8,16 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .._attention import Options
+from .._dispatch import between_graphs
 from .._launch import launch
 from .._operators import empty_gradients, empty_results
 from .._variant import Variant
 from . import _sources
 from ._communicator import Group, Traffic
-from ._eager import eager
 from ._plan import BLOCK_SIZE, Plan, check_call, make_plan
 
 
-@eager
+@between_graphs
 def ring_attention(
     q: Tensor,
     k: Tensor,

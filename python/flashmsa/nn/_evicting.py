@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .._attention import Result, ScoreFunction
-from .._calls import between_graphs, integer
+from .._checks import integer
+from .._dispatch import between_graphs
 from ..masks import MaskFunction
 from ._judges import Judges
 from ._storage import CAUSAL, Device, Scale, Storage

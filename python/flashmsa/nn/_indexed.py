@@ -5,7 +5,7 @@ from typing import Unpack
 import torch
 from torch import Tensor
 
-from .._calls import integer
+from .._checks import check_tensor, integer
 from .._operands import MAX_HEAD_DIM, check_data
 from ..masks import MaskFunction
 from ..selection import indexed_attention
@@ -49,8 +49,7 @@ class IndexedSparseAttention(torch.nn.Module):
 
     def project(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The index queries and keys. No gradient flows back to `hidden`."""
-        if not isinstance(hidden, Tensor):
-            raise TypeError(f"hidden must be a tensor, but got {type(hidden).__name__}")
+        check_tensor("hidden", hidden)
         if hidden.ndim != 3 or hidden.shape[2] != self.hidden_dim:
             raise ValueError(
                 f"hidden has shape {list(hidden.shape)}; make it [batch, length, {self.hidden_dim}]"

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .. import masks
 from .._attention import ScoreFunction, attention
+from .._checks import check_mask_function
 from .._modifiers import both
 from .._operands import MAX_HEAD_DIM, check_data
 
@@ -36,10 +37,8 @@ class FlashMSA(torch.nn.Module):
             raise ValueError(f"head_dim is {head_dim}; use a dim from 1 to {MAX_HEAD_DIM}")
         if not 0 <= dropout_p <= 1:
             raise ValueError(f"dropout_p is {dropout_p}; make it from 0 to 1")
-        if mask is not None and not callable(mask):
-            raise TypeError(
-                f"mask must be a named mask or a function, but got {type(mask).__name__}"
-            )
+        if mask is not None:
+            check_mask_function(mask)
         self.head_dim, self.causal, self.scale, self.dropout_p = head_dim, causal, scale, dropout_p
         self.mask, self.score_mod = mask, score_mod
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .._append import packed_counts
 from .._attention import Result, ScoreFunction
-from .._calls import between_graphs, integer
+from .._checks import INDEX_DTYPES, integer
+from .._dispatch import between_graphs
 from ..masks import MaskFunction
 from ._storage import CAUSAL, Device, Scale, Storage
 
@@ -267,7 +268,7 @@ class PagedCache:
 
 def _check_integers(name: str, numbers: Integers) -> Integers:
     if isinstance(numbers, Tensor):
-        valid = numbers.ndim == 1 and numbers.dtype in (torch.int32, torch.int64)
+        valid = numbers.ndim == 1 and numbers.dtype in INDEX_DTYPES
     else:
         valid = isinstance(numbers, Sequence)
     if not valid:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .. import masks
 from .._attention import Result, attention
-from .._calls import integer
+from .._checks import integer
 from .._modifiers import both, chain
 from .._operands import check_data
 from ..selection import cutoff

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import masks
 from .._append import ROW_DTYPES, append
 from .._attention import Result, attention
-from .._calls import integer
+from .._checks import check_mask_function, integer
 from .._operands import FP8, MAX_HEAD_DIM, check_data
 
 CAUSAL = masks.causal()
@@ -102,10 +102,8 @@ class Storage:
         ):
             if x.shape != shape:
                 raise ValueError(f"{name} has shape {list(x.shape)}; make it {list(shape)}")
-        if mask is not None and not callable(mask):
-            raise TypeError(
-                f"mask must be a named mask or a function, but got {type(mask).__name__}"
-            )
+        if mask is not None:
+            check_mask_function(mask)
 
     def is_capturing(self) -> bool:
         return self.keys.is_cuda and torch.cuda.is_current_stream_capturing()

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from .. import masks
 from .._attention import Result, ScoreFunction
-from .._calls import between_graphs, integer
+from .._checks import integer
+from .._dispatch import between_graphs
 from ..masks import MaskFunction
 from ._storage import Device, Scale, Storage
 

@@ -5,7 +5,8 @@ from typing import Literal, Unpack
 import torch
 from torch import Tensor
 
-from .._calls import between_graphs, integer
+from .._checks import integer
+from .._dispatch import between_graphs
 from .._parameters import key_capacity
 from ..masks import MaskFunction
 from ._program import Scoring, Sequences

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._attention import Result, attention
-from .._calls import between_graphs
+from .._dispatch import between_graphs
 from ..masks import MaskFunction
 from ._blocks import SCRATCH_MIB, write_block_scores
 from ._program import Sequences

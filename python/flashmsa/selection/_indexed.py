@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .. import masks
 from .._attention import Result, attention
-from .._calls import between_graphs
+from .._checks import check_device, check_mask_function
+from .._dispatch import between_graphs
 from .._ir import LSE, Value
 from .._operands import check_data
 from ..masks import MaskFunction
@@ -137,8 +138,7 @@ def _group_entropy(
     if lse.dtype != torch.float32 or lse.shape != q.shape[:3] or lse.device != q.device:
         raise ValueError(f"lse must be {list(q.shape[:3])} of float32, on {q.device}")
     masks.selected(lists, size)  # checks them
-    if lists.device != q.device:
-        raise ValueError(f"lists is on {lists.device}, not {q.device}; use one device for all")
+    check_device("lists", lists, q.device)
     program = Scoring(q, k, mask, scale, sequences)
     further = [program.add("lse", lse), program.add("lists", lists)]
     program.score(Value("%entropy", LSE), "group_entropy", further, f"size {size} group {group}")
@@ -148,8 +148,8 @@ def _group_entropy(
 
 
 def _causal(mask: MaskFunction | None) -> masks.Mask:
-    if mask is not None and not callable(mask):
-        raise TypeError(f"mask must be a named mask or a function, but got {type(mask).__name__}")
+    if mask is not None:
+        check_mask_function(mask)
     return masks.causal() if mask is None else masks.causal() & mask
 
 

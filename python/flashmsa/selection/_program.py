@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _ir
 from .._attention import find_variant
+from .._checks import check_keywords
 from .._contents import check_contents
 from .._ir import Source, Type, Value, names, types
 from .._launch import launch
@@ -65,8 +66,7 @@ class Scoring(Program):
         sequences: Mapping[str, Any],
     ) -> None:
         super().__init__()
-        if unknown := sorted(sequences.keys() - Sequences.__annotations__.keys()):
-            raise TypeError(f"got an unexpected keyword argument '{unknown[0]}'")
+        check_keywords(sequences, Sequences)
         check_data("k", k, check_data("q", q))
         q, k, _ = autocast(q, k, k)
         keywords = {"scale": scale, **sequences}

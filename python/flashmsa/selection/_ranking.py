@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._calls import between_graphs, integer
+from .._checks import INDEX_DTYPES, check_device, integer
+from .._dispatch import between_graphs
 from .._ir import LSE, Type, Value
 from ._program import Program
 
@@ -124,10 +125,9 @@ def _start(scores: Tensor) -> tuple[Program, tuple[int, ...]]:
 def _flatten_limits(limits: Tensor | None, scores: Tensor) -> Tensor | None:
     if limits is None:
         return None
-    if not isinstance(limits, Tensor) or limits.dtype not in (torch.int32, torch.int64):
+    if not isinstance(limits, Tensor) or limits.dtype not in INDEX_DTYPES:
         raise TypeError("limits must be a tensor of int32 or int64")
-    if limits.device != scores.device:
-        raise ValueError(f"limits is on {limits.device}, not {scores.device}; use one device")
+    check_device("limits", limits, scores.device)
     if limits.shape != scores.shape[:-1]:
         raise ValueError(
             f"limits has shape {list(limits.shape)}; make it {list(scores.shape[:-1])}"
