@@ -35,15 +35,36 @@ def attend(
     return results if return_lse else results[0]
 
 
+def save_arguments(ctx: Any, arguments: Arguments, results: Sequence[Tensor]) -> None:
+    """Autograd keeps the tensors, so that it notices a change in place."""
+    tensors, ctx.numbers = list(arguments), {}
+    for n in range(3, len(arguments)):
+        if not isinstance(arguments[n], Tensor):
+            tensors[n], ctx.numbers[n] = None, arguments[n]
+    ctx.save_for_backward(*results, *tensors)
+
+
+def saved_arguments(ctx: Any) -> tuple[Arguments, Tensor, Tensor]:
+    """The arguments, the output and the log-sum-exp."""
+    out, lse, *tensors = ctx.saved_tensors
+    return tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors)), out, lse
+
+
+def for_each_argument(
+    arguments: Arguments, wrt: Sequence[int], results: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """Puts the results of a backward pass in the places of their arguments."""
+    gradients = [*results[:3], *[None] * (len(arguments) - 3)]
+    for n, gradient in zip(wrt, results[3:], strict=True):
+        gradients[n] = gradient.to(arguments[n])
+    return gradients
+
+
 def _save(
     ctx: Any, variant: Variant, arguments: Arguments, deterministic: bool, results: Sequence[Tensor]
 ) -> None:
-    tensors, numbers = list(arguments), {}
-    for n in range(3, len(arguments)):
-        if not isinstance(arguments[n], Tensor):
-            tensors[n], numbers[n] = None, arguments[n]
-    ctx.variant, ctx.deterministic, ctx.numbers = variant, deterministic, numbers
-    ctx.save_for_backward(*results, *tensors)
+    ctx.variant, ctx.deterministic = variant, deterministic
+    save_arguments(ctx, arguments, results)
     ctx.set_materialize_grads(False)
 
 
@@ -54,8 +75,7 @@ def _gradients(
 
     `of_scores` is whether q or k asks for one, and `needed` lists those after v that do.
     """
-    out, lse, *tensors = ctx.saved_tensors
-    arguments = tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors))
+    arguments, out, lse = saved_arguments(ctx)
     variant = ctx.variant if of_scores else ctx.variant.for_constant_scores
     wrt = variant.wrt(needed)
     if dout is None:
@@ -67,11 +87,7 @@ def _gradients(
         results = _operators.backward_operator(*packed, *inputs, list(wrt), ctx.deterministic)
     else:
         results = _operators.backward(variant, arguments, *inputs, wrt, ctx.deterministic)
-
-    gradients = [*results[:3], *[None] * (len(arguments) - 3)]
-    for n, gradient in zip(wrt, results[3:], strict=True):
-        gradients[n] = gradient.to(arguments[n])
-    return gradients
+    return for_each_argument(arguments, wrt, results)
 
 
 class _Attention(torch.autograd.Function):

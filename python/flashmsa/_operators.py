@@ -160,7 +160,7 @@ def _fake_backward(*inputs: Any) -> list[Tensor]:
     return empty_gradients(unpack(Packed(*packed))[1], wrt)
 
 
-def _second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
+def refuse_second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
     raise NotImplementedError(
         "flashmsa.attention has no second derivative; detach its gradients, or compute them "
         "without create_graph=True"
@@ -169,4 +169,4 @@ def _second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
 
 forward_operator.register_fake(empty_results)
 backward_operator.register_fake(_fake_backward)
-backward_operator.register_autograd(_second_derivative)
+backward_operator.register_autograd(refuse_second_derivative)

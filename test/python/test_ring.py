@@ -152,6 +152,16 @@ def operands(length=16, heads=2):
     return [randn(1, heads, length, 16, seed=seed) for seed in range(3)]
 
 
+def test_second_derivative_raises():
+    q, k, v = operands()
+    (alone,) = Communicator.for_threads(1)
+    mask = local_mask(documents(16), 5, 1)
+    out = distributed.ring_attention(q.requires_grad_(), k, v, group=alone, mask=mask, block_size=8)
+    (dq,) = torch.autograd.grad(out.sum(), q, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        (out.sum() + dq.square().sum()).backward()
+
+
 def test_a_plan_serves_many_calls():
     ids, planners = documents(10, 22), Communicator.for_threads(2)
 

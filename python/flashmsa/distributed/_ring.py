@@ -5,12 +5,13 @@ from typing import Any, Unpack
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .._attention import Options
+from .._autograd import for_each_argument, save_arguments, saved_arguments
 from .._dispatch import between_graphs
+from .._ir import Source
 from .._launch import launch
-from .._operators import empty_gradients, empty_results
+from .._operators import empty_gradients, empty_results, refuse_second_derivative
 from .._variant import Variant
 from . import _sources
 from ._communicator import Group, Traffic
@@ -74,16 +75,13 @@ class _RingAttention(torch.autograd.Function):
         results = empty_results(*arguments)
         with plan.communicator.counting(traffic):
             launch(_sources.forward(variant, arguments[0], plan.block_size), arguments + results)
-        ctx.numbers = {n: x for n, x in enumerate(arguments) if not isinstance(x, Tensor)}
-        ctx.save_for_backward(*results, *(x if isinstance(x, Tensor) else None for x in arguments))
+        save_arguments(ctx, arguments, results)
         return results
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> tuple[Tensor | None, ...]:
         plan, variant, deterministic, traffic = ctx.settings
-        out, lse, *tensors = ctx.saved_tensors
-        arguments = tuple(ctx.numbers.get(n, x) for n, x in enumerate(tensors))
+        arguments, out, lse = saved_arguments(ctx)
         if not any(ctx.needs_input_grad[1:3]):
             variant = variant.for_constant_scores
         wrt = variant.wrt(compress(count(3), ctx.needs_input_grad[4:]))
@@ -91,11 +89,18 @@ class _RingAttention(torch.autograd.Function):
 
         # An unused result has a gradient of zeros, since every rank must send the same tensors.
         source = _sources.backward(variant, wrt, deterministic, plan.block_size)
-        results = empty_gradients(arguments, wrt)
         with plan.communicator.counting(traffic):
-            launch(source, (*arguments, out, lse, dout, dlse, *results))
+            results = _Backward.apply(source, wrt, *arguments, out, lse, dout, dlse)  # type: ignore[no-untyped-call]
+        return None, *for_each_argument(arguments, wrt, results)
 
-        gradients = [*results[:3], *[None] * (len(arguments) - 3)]
-        for n, gradient in zip(wrt, results[3:], strict=True):
-            gradients[n] = gradient.to(arguments[n])
-        return None, *gradients
+
+class _Backward(torch.autograd.Function):
+    """Under `create_graph` its results have a history, so that their own gradient is refused."""
+
+    @staticmethod
+    def forward(ctx: Any, source: Source, wrt: tuple[int, ...], *inputs: Any) -> tuple[Tensor, ...]:
+        gradients = tuple(empty_gradients(inputs, wrt))
+        launch(source, inputs + gradients)
+        return gradients
+
+    backward = staticmethod(refuse_second_derivative)
