@@ -3,21 +3,16 @@
 import dataclasses
 import functools
 import math
-import statistics
-import time
 from collections.abc import Sequence
 
 import torch
 
-from .contenders import DETERMINISTIC, FORWARD, Contender, Run, prepared
+from .contenders import DETERMINISTIC, FORWARD, Contender, prepared
 from .floors import floor_ms
 from .reference import FP8_TOLERANCE, TOLERANCE, GradientReference, OutputReference, useful_flops
+from .timing import Timer
 from .workloads import Workload
 
-FLUSH_BYTES = 128 * 2**20
-SPIN_CYCLES = 2_800_000  # about 1.5 ms
-MIN_RUNS, MAX_RUNS = 5, 40
-BUDGET_MS = 150
 BACKWARD_FLOPS = 2.5  # five products to the forward pass's two
 
 
@@ -46,7 +41,7 @@ class Problem:
         self._inputs = workload.inputs(device)
         self._call = workload.form(self._inputs)
         self._flops = flops or useful_flops(self._inputs)
-        self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
+        self._timer = Timer(device)
 
     @functools.cached_property
     def _output(self) -> OutputReference:
@@ -68,12 +63,7 @@ class Problem:
                 unquantized_error = OutputReference(self._inputs, math.inf).check(run())
             if contender.timed_pass == DETERMINISTIC and not all(map(torch.equal, run(), run())):
                 raise AssertionError("wrong result: two runs differ")
-            samples: list[tuple[float, float]] = []
-            while len(samples) < MIN_RUNS or (
-                len(samples) < MAX_RUNS and sum(ms for ms, _ in samples) < BUDGET_MS
-            ):
-                samples.append(self._time(run))
-        ms, host_ms = map(statistics.median, zip(*samples, strict=True))
+            ms, host_ms = self._timer.median_ms(run)
         flops = self._flops * (1 if is_forward else BACKWARD_FLOPS)
         return Result(
             self.workload.name,
@@ -84,7 +74,7 @@ class Problem:
             error=error,
             unquantized_error=unquantized_error,
             tb_per_s=self._live_bytes() / ms / 1e9 if self.workload.q_len == 1 else None,
-            floor_ms=self._floor(flops, is_forward) if self._flush.is_cuda else None,
+            floor_ms=self._floor(flops, is_forward) if self._call.q.is_cuda else None,
         )
 
     def _floor(self, flops: float, is_forward: bool) -> float:
@@ -100,27 +90,8 @@ class Problem:
         group = self.workload.q_heads // self.workload.kv_heads
         return self._flops // (2 * group) * self._call.k.element_size()
 
-    def _time(self, run: Run) -> tuple[float, float]:
-        """The milliseconds that one call takes on the device and on the host."""
-        if not self._flush.is_cuda:
-            return (host_ms := _host_ms(run)), host_ms
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        self._flush.zero_()  # empties L2
-        torch.cuda._sleep(SPIN_CYCLES)  # so that the launch is queued before its turn comes
-        start.record()
-        host_ms = _host_ms(run)
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end), host_ms
-
 
 def _spoil(results: Sequence[torch.Tensor]) -> None:
     """The next results are likely to reuse this memory, and must not inherit a right answer."""
     for result in results:
         result.fill_(math.nan)
-
-
-def _host_ms(run: Run) -> float:
-    start = time.perf_counter()
-    run()
-    return 1e3 * (time.perf_counter() - start)

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,8 +15,8 @@ from flashmsa import masks, selection
 
 from .contenders import DENSE_PEER, SDPA
 from .inputs import Inputs, normal
-from .measure import BUDGET_MS, FLUSH_BYTES, MAX_RUNS, MIN_RUNS, SPIN_CYCLES, _host_ms
 from .reference import SAMPLED_ROWS, OutputReference
+from .timing import Timer, Work
 
 DIM, SIZE, COUNT = 128, 128, 16
 CAUSAL = masks.causal()
@@ -25,9 +24,8 @@ CAUSAL = masks.causal()
 NEAR = 1e-4
 PEER = f"dense causal {DENSE_PEER}"
 
-Run = Callable[[], object]
 # The name of a step, and a call of it. A workload checks its results before it yields.
-Steps = Iterator[tuple[str, Run]]
+Steps = Iterator[tuple[str, Work]]
 
 
 def indexed(args: argparse.Namespace, draw: Callable[..., Tensor]) -> Steps:
@@ -185,25 +183,6 @@ def _check_loss(loss: Tensor, q: Tensor, k: Tensor, index_q: Tensor, index_k: Te
         raise AssertionError(f"wrong result: the loss is {loss:.5f}, not {exact:.5f}")
 
 
-def median_ms(run: Run, flush: Tensor) -> float:
-    """As `python -m bench` takes it."""
-    samples: list[float] = []
-    run()
-    while len(samples) < MIN_RUNS or (len(samples) < MAX_RUNS and sum(samples) < BUDGET_MS):
-        if not flush.is_cuda:
-            samples.append(_host_ms(run))
-            continue
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        flush.zero_()
-        torch.cuda._sleep(SPIN_CYCLES)
-        start.record()
-        run()
-        end.record()
-        end.synchronize()
-        samples.append(start.elapsed_time(end))
-    return statistics.median(samples)
-
-
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.selection", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
@@ -214,12 +193,13 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
 
     draw = partial(normal, torch.Generator(args.device).manual_seed(0))
-    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=args.device)
+    timer = Timer(args.device)
     print("| workload | step | ms |\n|---|---|---|")
     for name in args.only:
         times = {}
         for step, run in WORKLOADS[name](args, draw):
-            times[step] = median_ms(run, flush)
+            run()
+            times[step], _ = timer.median_ms(run)
             print(f"| {name} | {step} | {times[step]:.3f} |", flush=True)
         if "both" in times:
             print(f"| {name} | speed-up of both | {times[PEER] / times['both']:.2f}× |")

@@ -16,6 +16,7 @@ from bench import chart, cli, contenders, counters, forms, precompile, reference
 from bench.contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD, PASSES, Contender
 from bench.measure import Problem, Result
 from bench.targets import TARGETS
+from bench.timing import Timer
 from bench.worker import Worker
 from bench.workloads import WORKLOADS, documents
 from oracle import plain_attention, positions
@@ -127,7 +128,7 @@ def test_whole_run(tmp_path, capsys):
     ],
 )
 def test_other_forms_are_the_same_problem(name, timed_pass, live_bytes, monkeypatch):
-    monkeypatch.setattr(Problem, "_time", lambda *_: (1.0, 1.0))
+    monkeypatch.setattr(Timer, "median_ms", lambda *_: (1.0, 1.0))
     workload = BY_NAME[name].shrunk(1280 if live_bytes else 128)
     if name == "packed-32k":
         workload = dataclasses.replace(workload, mask=partial(documents, shortest=9, longest=60))
@@ -204,7 +205,7 @@ def test_chart():
 
 
 def test_scaling(capsys, monkeypatch):
-    monkeypatch.setattr(Problem, "_time", lambda *_: (1.0, 1.0))
+    monkeypatch.setattr(Timer, "median_ms", lambda *_: (1.0, 1.0))
     workload = scaling.make_workload(1100, 2)
     assert scaling.count_flops(workload) == reference.useful_flops(workload.inputs("cpu"))
     scaling.main(["--device=cpu", "--heads=1", "--lengths", "1250"])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from bench import selection as bench
+from bench import timing
 from examples import retrieval
 from flashmsa import selection
 
@@ -34,7 +35,7 @@ def test_only_the_window_fails(cuda, kind):
 
 def test_benchmark_checks_before_it_times(capsys, monkeypatch):
     arguments = ["--device", "cpu", "--only", "decode", "--length", "2200", "--batch", "1"]
-    monkeypatch.setattr(bench, "MAX_RUNS", 1)
+    monkeypatch.setattr(timing, "MAX_RUNS", 1)
     bench.main(arguments)
     assert "| decode | select |" in capsys.readouterr().out
     select = selection.select_blocks
