@@ -81,19 +81,27 @@ def plain_fp8(q, k, v, sinks):
     return weights @ v / total, weights.to(torch.float8_e4m3fn).double() @ v / total
 
 
-def assert_accurate(result, q, k, v, **options):
-    """At most twice the error of plain attention in the same dtype, plus one rounding."""
-    out, lse = result if isinstance(result, tuple) else (result, None)
-    exact, exact_lse = plain_attention(q, k, v, torch.float64, **options)
-    assert (out.shape, out.dtype, out.device) == (exact.shape, q.dtype, q.device)
+def assert_results_accurate(results, plain, exact):
+    """At most twice the error of plain attention in the same dtype, plus one rounding.
+
+    Each argument is an output and its log-sum-exp, which `results` may leave at None.
+    """
+    (out, lse), (usual, _), (right, right_lse) = results, plain, exact
+    assert (out.shape, out.dtype, out.device) == (right.shape, usual.dtype, right.device)
     if lse is not None:
         assert lse.dtype == torch.float32
-        torch.testing.assert_close(lse.double(), exact_lse, rtol=1e-5, atol=LSE_TOLERANCE)
+        torch.testing.assert_close(lse.double(), right_lse, rtol=1e-5, atol=LSE_TOLERANCE)
     if out.numel():
-        plain = plain_attention(q, k, v, q.dtype, **options)[0]
-        floor = torch.finfo(q.dtype).eps / 2 * exact.abs().max() + 1e-6
-        assert (out - exact).abs().max() <= 2 * (plain - exact).nan_to_num(0).abs().max() + floor
-        assert not out[exact_lse == -math.inf].any()
+        floor = torch.finfo(out.dtype).eps / 2 * right.abs().max() + 1e-6
+        allowed = 2 * (usual - right).nan_to_num(0).abs().max() + floor
+        error = (out - right).abs().max()
+        assert error <= allowed, f"the output is off by {error:.3g}, beyond {allowed:.3g}"
+        assert not out[right_lse == -math.inf].any()
+
+
+def assert_accurate(result, q, k, v, **options):
+    plain, exact = (plain_attention(q, k, v, x, **options) for x in (q.dtype, torch.float64))
+    assert_results_accurate(result if isinstance(result, tuple) else (result, None), plain, exact)
 
 
 def check(q, k, v, *, definition=None, **options):

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 import flashmsa
-from oracle import LSE_TOLERANCE, assert_gradients_accurate, count_draws, plain_attention
+from oracle import assert_gradients_accurate, assert_results_accurate, count_draws, plain_attention
 
 LAYOUT = ("q_lengths", "kv_lengths", "cu_seqlens_q", "cu_seqlens_kv", "page_table")
 
@@ -103,17 +103,6 @@ def plain_ragged(
         for whole, part in zip((out, lse), results, strict=True):
             whole[queries[0], :, queries[1]] = part[0].transpose(0, 1)
     return out, lse
-
-
-def assert_results_accurate(results, plain, exact):
-    """The rule of `oracle.assert_accurate`."""
-    (out, lse), (right, right_lse) = results, exact
-    assert (out.shape, out.dtype) == (right.shape, plain[0].dtype)
-    torch.testing.assert_close(lse.double(), right_lse, rtol=1e-5, atol=LSE_TOLERANCE)
-    floor = torch.finfo(out.dtype).eps / 2 * right.abs().max() + 1e-6
-    error, allowed = (out - right).abs().max(), 2 * (plain[0] - right).abs().max() + floor
-    assert error <= allowed, f"the output is off by {error:.3g}, beyond {allowed:.3g}"
-    assert not out[right_lse == -math.inf].any()
 
 
 def check_ragged(

@@ -8,6 +8,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 import flashmsa
 from flashmsa import _append, compiler
+from ragged import ints
 
 FLOAT8 = torch.float8_e4m3fn
 HEADS, DIM, VALUE_DIM = 2, 12, 5
@@ -18,10 +19,6 @@ def rows(device, batch, length, dtype=torch.bfloat16):
     """Keys and values in different layouts."""
     k = torch.randn(batch, length, HEADS, DIM, device=device).to(dtype).transpose(1, 2)
     return k, torch.randn(batch, HEADS, length, VALUE_DIM, device=device).to(dtype)
-
-
-def integers(device, values):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def expected_cache(x, cache, starts, counts=None, cu_seqlens=None, page_table=None, scale=None):
@@ -56,14 +53,14 @@ def check(tokens, caches, starts, k_scale=None, v_scale=None, append=flashmsa.ap
 def problem(device, tokens, paged):
     options = {}
     if tokens == "counts":
-        options["counts"] = integers(device, [5, 0, 2])
+        options["counts"] = ints([5, 0, 2], device)
     if tokens == "packed":
-        options["cu_seqlens"] = integers(device, [1, 6, 6, 13])
+        options["cu_seqlens"] = ints([1, 6, 6, 13], device)
     if paged:
-        options["page_table"] = integers(device, TABLE)
+        options["page_table"] = ints(TABLE, device)
     new = rows(device, 1, 15) if tokens == "packed" else rows(device, 3, 5)
     caches = rows(device, 10, 4) if paged else rows(device, 3, 12)
-    return new, caches, integers(device, [7, 3, 0]), options
+    return new, caches, ints([7, 3, 0], device), options
 
 
 @pytest.mark.sanitize
@@ -91,7 +88,7 @@ def test_other_dtypes(device, new, stored):
 
 @pytest.mark.parametrize(("batch", "tokens", "capacity"), [(0, 2, 4), (2, 0, 4), (2, 0, 0)])
 def test_nothing_to_append(device, batch, tokens, capacity):
-    check(rows(device, batch, tokens), rows(device, batch, capacity), integers(device, [0] * batch))
+    check(rows(device, batch, tokens), rows(device, batch, capacity), ints([0] * batch, device))
 
 
 @pytest.mark.sanitize
@@ -103,14 +100,14 @@ def test_one_kernel_drops_what_has_no_place(device, tokens, paged, monkeypatch):
     monkeypatch.setattr(_append, "_count_tokens", lambda *_: None)
     new, caches, _, options = problem(device, tokens, paged)
     if tokens == "counts":
-        options["counts"] = integers(device, [99, 4, -1])
+        options["counts"] = ints([99, 4, -1], device)
     else:
         options["cu_seqlens"][3] = 99
     if paged:
         options["page_table"][0, 0] = 10
     with compiler.simulate() as counted:
         for starts in ([9, 6, 10], [-2, 2**31 - 1, -(2**31)], [2, 12, -3]):
-            check(new, caches, integers(device, starts), **options)
+            check(new, caches, ints(starts, device), **options)
     assert counted.launches == (3 if device == "cpu" else 0)
 
 
@@ -141,7 +138,7 @@ def test_bad_input_writes_nothing(change, error, message):
     before = [x.clone() for x in caches]
     names = "k", "v", "k_cache", "v_cache", "starts"
     arguments = dict(zip(names, (*new, *caches, starts), strict=True))
-    arguments |= {n: integers("cpu", x) if isinstance(x, list) else x for n, x in change.items()}
+    arguments |= {n: ints(x, "cpu") if isinstance(x, list) else x for n, x in change.items()}
     with pytest.raises(error, match=message):
         flashmsa.append(**arguments)
     assert all(map(torch.equal, caches, before))
@@ -178,7 +175,7 @@ def _append_to_halves(k, v, both, starts):
 def test_torch_compile_on_views_of_one_tensor(device, views):
     torch._dynamo.reset()
     k, v = (rows(device, 3, 5)[0] for _ in "kv")
-    layers, starts = torch.randn(2, 2, 3, HEADS, 12, DIM).to(k), integers(device, [7, 3, 0])
+    layers, starts = torch.randn(2, 2, 3, HEADS, 12, DIM).to(k), ints([7, 3, 0], device)
     expected = layers.clone()
     step = torch.compile(
         flashmsa.append if views == "inputs" else _append_to_halves,

@@ -10,16 +10,13 @@ import flashmsa
 from flashmsa.compat import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from flashmsa.compiler import counters
 from oracle import assert_accurate, check_gradients
+from ragged import ints
 
 HEADS, KV_HEADS, DIM = 4, 2, 64
 
 
 def rows(device, *shape, heads=KV_HEADS):
     return torch.randn(*shape, heads, DIM, device=device).bfloat16()
-
-
-def ints(device, values):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def definition(shift, causal=False, window_size=(-1, -1), softcap=0, alibi_slopes=None):
@@ -119,7 +116,7 @@ def test_packed_sequences(device, page_size):
             [x[pages].flatten(0, 1)[: b - a] for x in (k, v)]
             for pages, (a, b) in zip(table, itertools.pairwise(k_starts), strict=True)
         ]
-    starts = ints(device, q_starts), ints(device, k_starts)
+    starts = ints(q_starts, device), ints(k_starts, device)
     options = {"causal": True, "alibi_slopes": slopes, "return_attn_probs": True}
     out, lse, _ = flash_attn_varlen_func(q, k, v, *starts, 7, 17, block_table=table, **options)
     for s, (a, b) in enumerate(itertools.pairwise(q_starts)):
@@ -145,13 +142,13 @@ def check_cache(device, capacity=24, entries=None, leftpad=None, rotary=None, ca
         caches = caches.transpose(2, 3).contiguous().transpose(2, 3)
     for place, pad, end in zip(places, pads, ends, strict=True):
         caches[:, place, pad:end] = rows(device, 2, end - pad)
-    expected, lengths = caches.clone(), ints(device, ends)
+    expected, lengths = caches.clone(), ints(ends, device)
 
     options = {"cache_seqlens": lengths, "causal": causal, "return_softmax_lse": True}
     if entries:
-        options["cache_batch_idx"] = ints(device, entries)
+        options["cache_batch_idx"] = ints(entries, device)
     if leftpad:
-        options["cache_leftpad"] = ints(device, leftpad)
+        options["cache_leftpad"] = ints(leftpad, device)
     angles = torch.rand(capacity, 8, device=device) * 6
     if rotary:
         options |= {"rotary_cos": angles.cos(), "rotary_sin": angles.sin()}
@@ -159,7 +156,7 @@ def check_cache(device, capacity=24, entries=None, leftpad=None, rotary=None, ca
     given = caches
     if page_size := how.get("page_size"):
         given = caches.view(2, -1, page_size, KV_HEADS, DIM)
-        options["block_table"] = ints(device, range(given.shape[1])).view(3, -1)[places]
+        options["block_table"] = ints(range(given.shape[1]), device).view(3, -1)[places]
         options.pop("cache_batch_idx")
     out, lse = how.get("attend", flash_attn_with_kvcache)(q, *given, k, v, **options)
 
@@ -210,7 +207,7 @@ def test_reading_a_cache(device, length):
 
 def test_no_call_waits_for_the_gpu(cuda):
     q, k, v = rows(cuda, 3, 2, 16)
-    starts, small, angles = ints(cuda, [0, 16, 32]), ints(cuda, [1, 0]), torch.rand(16, 8).to(cuda)
+    starts, small, angles = ints([0, 16, 32], cuda), ints([1, 0], cuda), torch.rand(16, 8).to(cuda)
     options = {"causal": True, "alibi_slopes": torch.rand(KV_HEADS, device=cuda)}
 
     def run():
@@ -230,7 +227,7 @@ def test_no_call_waits_for_the_gpu(cuda):
 
 def test_errors():
     q, k, v = rows("cpu", 3, 2, 8)
-    starts, pair = ints("cpu", [0, 8]), ints("cpu", [0, 1])
+    starts, pair = ints([0, 8], "cpu"), ints([0, 1], "cpu")
     with pytest.raises(NotImplementedError, match="return_attn_probs with dropout"):
         flash_attn_func(q, k, v, 0.1, return_attn_probs=True)
     with pytest.raises(ValueError, match=r"alibi_slopes is \[3\]"):

@@ -5,8 +5,8 @@ import torch
 
 import flashmsa
 from flashmsa import masks
-from oracle import plain_fp8, random_qkv
-from ragged import assert_results_accurate, ints, last_on_last, plain_ragged
+from oracle import assert_results_accurate, plain_fp8, random_qkv
+from ragged import ints, last_on_last, plain_ragged
 
 FP8 = torch.float8_e4m3fn
 
