@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -26,14 +26,14 @@ MASKS: dict[str, Callable[[int, str], masks.MaskFunction]] = {
 }
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--ranks", type=int, nargs="+", default=[8, 64, 1024])
     add("--masks", nargs="+", choices=MASKS, default=list(MASKS))
     add("--shard", type=int, help="tokens on each rank (default: 16,384, or 4M in all if fewer)")
     add("--csv", type=Path, help="write each rank's tiles and bytes here")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
 
     rows: list[tuple[object, ...]] = [("mask", "ranks", "rank", *distributed.RankReport._fields)]
     for name in args.masks:

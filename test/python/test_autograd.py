@@ -112,7 +112,7 @@ def test_new_lengths_trace_and_compile_nothing(device):
         flashmsa.attention(*_leaves(device, length), mask=causal).sum().backward()
         return vars(flashmsa.compiler.counters).copy()
 
-    step(40)  # A GPU has one kernel for short queries, and one for long.
+    step(40)  # There is one kernel for short queries, and one for long.
     first = step(100)
     assert all(step(length) == first for length in range(41, 300, 29))
 

@@ -1,6 +1,7 @@
 """The benchmark itself, on the CPU with small shapes."""
 
 import collections
+import csv
 import dataclasses
 import json
 import os
@@ -12,7 +13,18 @@ import pytest
 import torch
 
 import flashmsa
-from bench import chart, cli, contenders, counters, forms, precompile, reference, report, scaling
+from bench import (
+    chart,
+    cli,
+    contenders,
+    counters,
+    forms,
+    plan,
+    precompile,
+    reference,
+    report,
+    scaling,
+)
 from bench.contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD, PASSES, Contender
 from bench.measure import Problem, Result
 from bench.targets import TARGETS
@@ -210,6 +222,15 @@ def test_scaling(capsys, monkeypatch):
     assert scaling.count_flops(workload) == reference.useful_flops(workload.inputs("cpu"))
     scaling.main(["--device=cpu", "--heads=1", "--lengths", "1250"])
     assert capsys.readouterr().out.endswith("| 1250 | 1.0000 | 0 | 800.0 |\n")
+
+
+def test_planner_reports_each_rank(tmp_path, capsys):
+    path = tmp_path / "ranks.csv"
+    plan.main(["--ranks", "2", "64", "--shard=512", "--masks=documents", f"--csv={path}"])
+    assert capsys.readouterr().out.count("step time from a model") == 2
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    assert [int(row["rank"]) for row in rows] == [*range(2), *range(64)]
+    assert sum(int(row["forward_sent"]) - int(row["forward_received"]) for row in rows) == 0
 
 
 def test_counters_are_summed_over_a_job():

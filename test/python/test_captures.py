@@ -138,7 +138,7 @@ def test_new_value_is_seen_by_a_warm_call(way):
 
 
 def test_new_lambda_lengths_and_batch(device):
-    for q_len in (5, 200):  # A GPU has one kernel for short queries, and one for long.
+    for q_len in (5, 200):  # There is one kernel for short queries, and one for long.
         check(*random_qkv(device, q_len), mask=near(3))
     with warm():
         for n in range(9):

@@ -70,7 +70,7 @@ def test_length_1025_with_a_score_that_is_nan_where_masked(backend, home):
 
         return score_mod
 
-    weight = torch.tensor(0.7, device=backend if home == "backend" else "cpu")
+    weight = torch.tensor(0.7, device=backend if home == "device" else "cpu")
     tensors = random_qkv(backend, 1025, batch=1, heads=1, dim=16)
     check_gradients(*tensors, weight, score=score, mask=causal)
 
@@ -114,8 +114,8 @@ def test_bias_over_43_keys(backend):
     check_gradients(*random_qkv(backend, 7, 43), bias, score=score)
 
 
-def test_28_query_heads_on_4(device):
-    check_gradients(*random_qkv(device, 150, batch=1, heads=28, kv_heads=4), mask=causal)
+def test_28_query_heads_on_4(backend):
+    check_gradients(*random_qkv(backend, 150, batch=1, heads=28, kv_heads=4), mask=causal)
 
 
 @pytest.mark.parametrize(("dim", "value_dim"), [(192, 192), (64, 128)])

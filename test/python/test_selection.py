@@ -1,6 +1,7 @@
 """Block scores, top-k and index lists, against plain PyTorch."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -104,22 +105,24 @@ def test_documents_and_threshold(gpu, dtype):
 
 @wide
 def test_packed_documents_are_separate_runs(backend):
-    ends = [0, 0, 781, 2048, 2048] if backend == "cuda" else [0, 0, 181, 448, 448]
+    is_simulated = backend == "cpu" and not flashmsa.compiler.runs_on_cpu(torch.empty(0))
+    ends = [0, 0, 181, 448, 448] if is_simulated else [0, 0, 781, 2048, 2048]
     starts = torch.tensor(ends, device=backend)
     q, k, v = coarse(3, 1, 2, ends[-1] + 2, 16, device=backend)
     packed = {"cu_seqlens_q": starts, "cu_seqlens_kv": starts}
     lists = selection.select_blocks(
         q, k, 32, 3, mask=CAUSAL, keep_own=1, scratch_mib=0.02, **packed
     )
-    out = selection.attend_blocks(q, k, v, lists, 32, **packed)
     assert (lists[:, :, -2:] == -1).all()
+    keep = q.new_zeros(*q.shape[:3], k.shape[2], dtype=torch.bool)
     for run in (slice(*ends[1:3]), slice(*ends[2:4])):
-        own = [x[:, :, run] for x in (q, k, v)]
-        alone = plain_lists(*own[:2], 32, 3, keep_own=1)
+        alone = plain_lists(q[:, :, run], k[:, :, run], 32, 3, keep_own=1)
         assert torch.equal(lists[:, :, run], alone)
         n = alone.shape[2]
-        keep = as_table(alone, n // 32 + 1).repeat_interleave(32, 3)[..., :n].tril()
-        assert_accurate(out[:, :, run], *own, mask=keep)
+        keep[:, :, run, run] = as_table(alone, n // 32 + 1).repeat_interleave(32, 3)[..., :n].tril()
+    attend = partial(selection.attend_blocks, lists=lists, size=32, **packed)
+    assert_accurate(attend(q, k, v, return_lse=True), q, k, v, mask=keep)
+    check_gradients(q, k, v, attend=attend, definition=keep)
 
 
 @wide
