@@ -98,8 +98,8 @@ def attention(
     Args:
         q: [batch, q_heads, q_length, dim] of float16, bfloat16 or float32, with any strides.
         k: [batch, kv_heads, kv_length, dim], where kv_heads divides q_heads.
-        v: [batch, kv_heads, kv_length, value_dim]. k and v may both be float8_e4m3fn, under a q
-            of that or of 16 bits.
+        v: [batch, kv_heads, kv_length, value_dim]. k and v may both be of one float8 dtype, under
+            a q of that or of 16 bits.
         mask: True where a query attends to a key: a function (b, h, q_idx, kv_idx), a mask from
             `flashmsa.masks`, or a boolean tensor that broadcasts to
             [batch, q_heads, q_length, kv_length].

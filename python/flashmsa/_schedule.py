@@ -5,7 +5,7 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """The fields are the options of the GPU pipelines. The compiler chooses those left at None."""
+    """The fields are options of the GPU pipelines. The compiler chooses those left at None."""
 
     rows: int | None = None
     columns: int | None = None
