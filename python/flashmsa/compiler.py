@@ -184,6 +184,8 @@ def _fingerprint(target: str) -> bytes:
 @functools.cache
 def _ptxas() -> bytes | None:
     """The assembler of NVIDIA's wheel. Without one, the library searches."""
+    if os.environ.get("FLASHMSA_PTXAS"):
+        return None
     try:
         wheel = importlib.metadata.distribution("nvidia-cuda-nvcc")
     except importlib.metadata.PackageNotFoundError:

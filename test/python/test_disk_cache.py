@@ -82,6 +82,15 @@ def test_another_build_does_not_reuse_entries(monkeypatch):
     assert compiles()
 
 
+def test_chosen_ptxas_goes_before_the_wheel(tmp_path):
+    script = f"import flashmsa; flashmsa.compiler.precompile({SOURCE!r}, 'sm_90a')"
+    environment = os.environ | {"FLASHMSA_PTXAS": str(tmp_path / "missing")}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False
+    )
+    assert "missing' is not a program" in done.stderr
+
+
 def test_directory_that_cannot_be_made(root):
     root.write_text("a file")
     assert [compiles(), compiles()] == [True, True]
