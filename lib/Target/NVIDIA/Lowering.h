@@ -124,8 +124,8 @@ void emitPagedLoad(Emitter &e, const Kernel &kernel, tile::PushOp op,
 
 /// Emits what pushes of listed rows need, on the host.
 void emitGeometries(Kernel &kernel);
-/// Has a whole warp copy such a tile. The barrier's phase lasts until it is
-/// there.
+/// Has a whole warp copy such a tile. Each lane's copies arrive at the barrier
+/// once they have landed.
 void emitRowLoads(Emitter &e, const Kernel &kernel, tile::PushOp op,
                   function_ref<std::pair<Expr, Value>()> getSlot);
 

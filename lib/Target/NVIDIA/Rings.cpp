@@ -57,9 +57,16 @@ static void wait(Expr barrier, Expr parity) {
   });
 }
 
-static void arrive(Expr barrier) {
-  NVVM::MBarrierArriveOp::create(barrier.getEmitter(), Type(),
-                                 toPointer(barrier), /*count=*/Value());
+static void arrive(Expr barrier, int64_t count = 1) {
+  Emitter &e = barrier.getEmitter();
+  NVVM::MBarrierArriveOp::create(e, Type(), toPointer(barrier),
+                                 count == 1 ? Value() : Value(e.i32(count)));
+}
+
+/// The producer arrives once, and so do the copies of each lane that loads
+/// rows.
+static int64_t countFillers(const Kernel &kernel, Value ring) {
+  return kernel.rowRings.contains(ring) ? 1 + kWarpSize : 1;
 }
 
 /// Waits for a free slot, and has one lane write `notes` and call `publish`.
@@ -125,11 +132,12 @@ static Replacement lowerAlloc(Emitter &e, const Kernel &kernel, AllocOp op,
   bool followsRelay = isRelayed([](RelayOp x) -> Value { return x.getTo(); });
   int64_t helpers = kernel.helpers * kWarpSize;
   int64_t readers = kernel.warps * (kernel.electsArrivals ? 1 : kWarpSize);
+  int64_t fillers = followsRelay ? helpers : countFillers(kernel, op);
   e.when(eq(emitThreadId(e), 0), [&] {
     for (int64_t n : llvm::seq<int64_t>(ring.getSlots())) {
       Slot slot{{}, control + n * kSlotControlBytes, {}};
-      NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()),
-                                   e.i32(followsRelay ? helpers : 1), Value());
+      NVVM::MBarrierInitOp::create(e, toPointer(slot.filled()), e.i32(fillers),
+                                   Value());
       NVVM::MBarrierInitOp::create(e, toPointer(slot.freed()),
                                    e.i32(feedsRelay ? helpers : readers),
                                    Value());
@@ -180,11 +188,11 @@ static Replacement lowerSend(Emitter &e, const Kernel &, SendOp op,
   return {};
 }
 
-static Replacement lowerClose(Emitter &e, const Kernel &, CloseOp op,
+static Replacement lowerClose(Emitter &e, const Kernel &kernel, CloseOp op,
                               Operands<CloseOp> operands) {
   fill(e, op.getRing().getType(), operands.getRing(), {}, [&](Slot slot) {
     LLVM::StoreOp::create(e, e.i32(1), toPointer(slot.closed()));
-    arrive(slot.filled());
+    arrive(slot.filled(), countFillers(kernel, op.getRing()));
   });
   return {};
 }

@@ -181,5 +181,5 @@ void hopper::emitRowLoads(Emitter &e, const Kernel &kernel, PushOp op,
     loader.shape.rows == 1 ? loader.copyWords(own, nth, tile)
                            : loader.copyRows(own, nth, tile);
   }
-  NVVM::CpAsyncMBarrierArriveOp::create(e, barrier, /*noinc=*/false);
+  NVVM::CpAsyncMBarrierArriveOp::create(e, barrier, /*noinc=*/true);
 }
