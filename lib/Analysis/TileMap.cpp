@@ -17,7 +17,6 @@
 #include "TileMap.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
@@ -423,8 +422,7 @@ Expr TileMap::emitCost(Expr batch, Expr head, Interval rowTiles) {
   Expr step = max(ceilDiv(used, kSamples), 1);
   auto count = [&](Expr tile, ArrayRef<Expr> most) -> Exprs {
     auto add = [&](Expr group, ArrayRef<Expr> live) -> Exprs {
-      return {live[0] +
-              e.make<math::CtPopOp>(load({batch, head, tile}, group, kLive))};
+      return {live[0] + countBits(load({batch, head, tile}, group, kLive))};
     };
     return {max(most[0], e.forLoop(0, used, step, e.i32(0), add)[0])};
   };

@@ -29,17 +29,10 @@ constexpr int64_t kDigestWords = sizeof(Digest) / kWordBytes,
                   kHash = offsetof(Digest, hash) / kWordBytes,
                   kSample = offsetof(Digest, sample) / kWordBytes;
 
-/// The finalizer of SplitMix64.
-static Expr mix(Expr x) {
-  x = (x ^ ushr(x, 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ ushr(x, 27)) * 0x94d049bb133111eb;
-  return x ^ ushr(x, 31);
-}
-
 /// The `n`th random i64 from `seed`.
 static Expr draw(Expr seed, Expr n) {
   Type i64 = seed.getEmitter().getI64Type();
-  return mix(seed.to(i64) + n.to(i64) * 0x9e3779b97f4a7c15);
+  return scramble(seed.to(i64) + n.to(i64) * 0x9e3779b97f4a7c15);
 }
 
 static Expr sumOverRanks(ClusterEmitter &e, const Group &group,
@@ -105,7 +98,7 @@ public:
             e.load(marks, {owner, min(segment, segments - 1), urem(n, kLanes)});
         Expr salt = draw(seed, Digest::kSamples + n);
         return {select(segment < segments,
-                       mix(salt ^ word.toUnsigned(e.getI64Type())), 0)};
+                       scramble(salt ^ word.toUnsigned(e.getI64Type())), 0)};
       };
       e.addAtomically(e.parallelReduce(kSegmentsAtOnce * kLanes,
                                        {{e.i64(0), operator+}}, hashWord)[0],

@@ -6,7 +6,6 @@
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -21,11 +20,6 @@ MemRefType getStridedType(ShapedType vector) {
                          StridedLayoutAttr::get(vector.getContext(),
                                                 ShapedType::kDynamic,
                                                 {ShapedType::kDynamic}));
-}
-
-Expr countBits(Expr word) {
-  Emitter &e = word.getEmitter();
-  return e.make<math::CtPopOp>(word).to(e.getI32Type());
 }
 
 Expr ClusterEmitter::load(Value shaped, ArrayRef<Expr> at) {

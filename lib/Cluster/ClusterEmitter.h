@@ -68,8 +68,6 @@ private:
 int64_t getByteWidth(Type element);
 /// A buffer of the shape `vector`, which has one axis, with any stride.
 MemRefType getStridedType(ShapedType vector);
-/// As an i32.
-Expr countBits(Expr word);
 
 /// Makes the arguments of `function` that have the type `handle` i64. Fails if
 /// another op than one that `isUser` takes such a handle, or if any op gives

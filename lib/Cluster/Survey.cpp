@@ -13,7 +13,6 @@
 #include "flashmsa/Support/Inputs.h"
 #include "flashmsa/Support/Symbols.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -114,7 +113,7 @@ static LogicalResult survey(WholeAttention whole) {
     e.when(ne(word, 0), [&] {
       memref::AtomicRMWOp::create(e, arith::AtomicRMWKind::ori, word, live,
                                   toValues(at.take_back(2)));
-      Expr count = e.make<math::CtPopOp>(word).to(e.getIndexType());
+      Expr count = countBits(word).to(e.getIndexType());
       e.addAtomically(count * weight, tiles, at[2]);
     });
   });

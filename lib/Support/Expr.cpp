@@ -292,6 +292,17 @@ Expr urem(Term a, Term b) { return binary<RemUIOp>(a, b); }
 Expr ushr(Term a, Term b) { return binary<ShRUIOp>(a, b); }
 Expr ceilDiv(Term a, Term b) { return binary<CeilDivUIOp>(a, b); }
 
+Expr countBits(Expr word) {
+  Emitter &e = word.getEmitter();
+  return e.make<math::CtPopOp>(word).to(e.getI32Type());
+}
+
+Expr scramble(Expr x) {
+  x = (x ^ ushr(x, 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ ushr(x, 27)) * 0x94d049bb133111eb;
+  return x ^ ushr(x, 31);
+}
+
 Expr operator<(Term a, Term b) {
   return compare(IntOrder::slt, FloatOrder::OLT, a, b);
 }

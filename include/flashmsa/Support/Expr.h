@@ -170,6 +170,12 @@ Expr urem(Term a, Term b);
 Expr ushr(Term a, Term b);
 Expr ceilDiv(Term a, Term b);
 
+/// As an i32.
+Expr countBits(Expr word);
+/// SplitMix64's finaliser: each bit of the result depends on all of the i64
+/// `x`.
+Expr scramble(Expr x);
+
 } // namespace mlir::flashmsa
 
 #endif // FLASHMSA_SUPPORT_EXPR_H

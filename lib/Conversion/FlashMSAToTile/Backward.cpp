@@ -66,7 +66,13 @@ public:
   SmallVector<Value> emit(ArrayRef<Kernel> kernels);
 
 private:
-  Expr weigh(Expr products, const Pairs &pairs, function_ref<Expr()> levels);
+  /// A tile's products, its P, and P times the weight region.
+  struct Weights {
+    Expr products, plain, reweighed;
+  };
+  Weights weigh(Expr products, const Pairs &pairs, function_ref<Expr()> levels);
+  Expr getScoreGrads(Weights weights, Expr dp, Expr baselines,
+                     const Pairs &pairs, bool addsToTables);
   /// A gradient that a kernel keeps in registers.
   struct Sum {
     Value buffer;
@@ -77,7 +83,6 @@ private:
   void accumulate(Loops &loops, const Parts &parts, ArrayRef<Sum> sums,
                   Step step);
   void join(const Parts &parts, ArrayRef<Sum> sums);
-  Expr getScoreGrads(Expr weights, Expr reweighed, Expr dp, Expr baselines);
   void holdKeys(const Kernel &kernel);
   void holdQueries(const Kernel &kernel,
                    std::function<Expr(const Pair &)> keeps = {});
@@ -175,19 +180,27 @@ static SmallVector<Kernel> split(const Problem &p, bool deterministic,
 
 /// A weight is at most 1, which the rounding of a huge log-sum-exp could hide.
 /// Clamping to between 0 and 1 comes free with a multiply-add.
-Expr Backward::weigh(Expr products, const Pairs &pairs,
-                     function_ref<Expr()> levels) {
+Backward::Weights Backward::weigh(Expr products, const Pairs &pairs,
+                                  function_ref<Expr()> levels) {
   Expr s = scores.apply(products, pairs);
   constexpr double kDepth = RowStatistics::kDepth;
   Expr depth = fma(s, scores.getUnit() * (-1 / kDepth), levels());
-  return e.make<math::Exp2Op>(min(max(depth, 0), 1) *
-                              (-kDepth * std::numbers::log2e));
+  Expr plain = e.make<math::Exp2Op>(min(max(depth, 0), 1) *
+                                    (-kDepth * std::numbers::log2e));
+  return {products, plain, scores.reweigh(plain, pairs)};
 }
 
-Expr Backward::getScoreGrads(Expr weights, Expr reweighed, Expr dp,
-                             Expr baselines) {
-  return p.weight ? fma(reweighed, dp, -weights * baselines)
-                  : weights * (dp - baselines);
+/// dS, as an operand. A kernel that does not add to the tables' gradients
+/// measures their terms.
+Expr Backward::getScoreGrads(Weights w, Expr dp, Expr baselines,
+                             const Pairs &pairs, bool addsToTables) {
+  Expr ds = p.weight ? fma(w.reweighed, dp, -w.plain * baselines)
+                     : w.plain * (dp - baselines);
+  auto sink = [&](unsigned n, ArrayRef<Expr> indices, Expr term) {
+    addsToTables ? tables[n].add(indices, term) : tables[n].measure(term);
+  };
+  return scores.differentiate(op, w.products, w.plain, ds, pairs, sink)
+      .to(p.element);
 }
 
 /// Streams `step` with `sums` as its state, and stores them.
@@ -253,9 +266,6 @@ void Backward::holdKeys(const Kernel &kernel) {
     Expr k = loops.load(p.key, dims.key);
     Expr v = kernel.needsDp() ? loops.load(p.value, dims.value) : Expr();
 
-    auto add = [&](unsigned n, ArrayRef<Expr> indices, Expr term) {
-      tables[n].add(indices, term);
-    };
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) {
       Address at = pairs.locate(queries, pairs.head);
       auto loadDo = [&] {
@@ -275,20 +285,17 @@ void Backward::holdKeys(const Kernel &kernel) {
       Expr q = e.load(p.query, at, {shape.columns, dims.key});
       Expr products = e.dot(k, transposed(q));
       if (!kernel.needsDp()) {
-        Expr weights =
-            scores.reweigh(getWeights(products), pairs).to(p.element);
+        Expr weights = getWeights(products).reweighed.to(p.element);
         return Exprs{e.dot(weights, loadDo(), state[0])};
       }
 
       Expr dO = loadDo(), dp = e.dot(v, transposed(dO));
-      Expr weights = getWeights(products);
-      Expr reweighed = scores.reweigh(weights, pairs);
-      Expr ds = getScoreGrads(weights, reweighed, dp, loadRow(baselines));
-      ds = scores.differentiate(op, products, weights, ds, pairs, add);
-      ds = ds.to(p.element);
+      Weights w = getWeights(products);
+      Expr ds = getScoreGrads(w, dp, loadRow(baselines), pairs,
+                              /*addsToTables=*/true);
       Exprs next(state);
       if (kernel.makes(kDv))
-        next.back() = e.dot(reweighed.to(p.element), dO, state.back());
+        next.back() = e.dot(w.reweighed.to(p.element), dO, state.back());
       Expr share;
       if (kernel.makes(kDq))
         share = listedShares || shares->isTransposed()
@@ -346,24 +353,19 @@ void Backward::holdQueries(const Kernel &kernel,
     Expr q = loops.load(p.query, dims.key);
     Expr dO = loops.load(outputGrad, dims.value);
 
-    auto addOrMeasure = [&](unsigned n, ArrayRef<Expr> indices, Expr term) {
-      keyShares ? tables[n].add(indices, term) : tables[n].measure(term);
-    };
     auto step = [&](const Pairs &pairs, ArrayRef<Expr> state) -> Exprs {
       Address at = pairs.locate(keys, kvHead);
       Expr k = e.load(p.key, at, {shape.columns, dims.key});
       Expr products = e.dot(q, transposed(k));
       Expr v = e.load(p.value, at, {shape.columns, dims.value});
       Expr dp = e.dot(dO, transposed(v));
-      Expr weights = weigh(products, pairs, [&] { return levels; });
-      Expr reweighed = scores.reweigh(weights, pairs);
+      Weights w = weigh(products, pairs, [&] { return levels; });
       if (kernel.makes(kBaselines))
-        return {state[0] + e.reduce(tile::Reduction::Sum, weights),
-                state[1] + e.reduce(tile::Reduction::Sum, reweighed * dp)};
-      Expr narrow = valueShares ? reweighed.to(p.element) : Expr();
-      Expr ds = getScoreGrads(weights, reweighed, dp, baselines);
-      ds = scores.differentiate(op, products, weights, ds, pairs, addOrMeasure);
-      ds = ds.to(p.element);
+        return {state[0] + e.reduce(tile::Reduction::Sum, w.plain),
+                state[1] + e.reduce(tile::Reduction::Sum, w.reweighed * dp)};
+      Expr narrow = valueShares ? w.reweighed.to(p.element) : Expr();
+      Expr ds = getScoreGrads(w, dp, baselines, pairs,
+                              /*addsToTables=*/keyShares.has_value());
       if (!keyShares || !valueShares)
         return {e.dot(ds, k, state[0])};
       Expr valueShare = e.dot(transposed(dO, shape.rows), narrow);
@@ -405,9 +407,6 @@ void Backward::invert(const Kernel &kernel, Shape shape) {
   Inversion inversion(p, shape, dims.key);
   holdQueries(kernel, [&](const Pair &pair) { return inversion.leaves(pair); });
 
-  auto measure = [&](unsigned n, ArrayRef<Expr>, Expr term) {
-    tables[n].measure(term);
-  };
   auto step = [&](Expr k, Expr v, const Pairs &pairs, Inversion::Leave leave) {
     auto loadColumn = [&](Value statistic) {
       return pairs.mapStreamed([&](Expr row) {
@@ -422,11 +421,9 @@ void Backward::invert(const Kernel &kernel, Shape shape) {
     Expr dp = e.dot(dO, transposed(v));
     Expr levels = loadColumn(rows->levels),
          baselines = loadColumn(rows->baselines);
-    Expr weights = weigh(products, pairs, [&] { return levels; });
-    Expr ds =
-        getScoreGrads(weights, scores.reweigh(weights, pairs), dp, baselines);
-    ds = scores.differentiate(op, products, weights, ds, pairs, measure);
-    leave(e.dot(ds.to(p.element), k) * p.scale);
+    Weights w = weigh(products, pairs, [&] { return levels; });
+    Expr ds = getScoreGrads(w, dp, baselines, pairs, /*addsToTables=*/false);
+    leave(e.dot(ds, k) * p.scale);
   };
   inversion.forEachRound([&](Inversion::Heads heads) {
     inversion.emitKernel(heads, (dims.key + dims.value) * p.elementBytes, step);

@@ -3,7 +3,6 @@
 #include "Buffers.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -106,10 +105,6 @@ Expr flashmsa::loadWord(Value buffer, ArrayRef<Expr> at) {
 void flashmsa::storeWord(Expr word, Value buffer, ArrayRef<Expr> at) {
   Emitter &e = word.getEmitter();
   memref::StoreOp::create(e, word.to(e.getI32Type()), buffer, toValues(at));
-}
-
-Expr flashmsa::countBits(Expr word) {
-  return word.getEmitter().make<math::CtPopOp>(word);
 }
 
 void flashmsa::forEachElement(Emitter &e, Value buffer,

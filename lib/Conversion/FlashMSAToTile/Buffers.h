@@ -28,7 +28,6 @@ void storeElement(Expr value, Value buffer, ArrayRef<Expr> at);
 /// The same for a buffer of i32.
 Expr loadWord(Value buffer, ArrayRef<Expr> at);
 void storeWord(Expr word, Value buffer, ArrayRef<Expr> at);
-Expr countBits(Expr word);
 
 /// Emits a parallel loop over the indices of `buffer`.
 void forEachElement(Emitter &e, Value buffer,

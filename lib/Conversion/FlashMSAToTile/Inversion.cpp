@@ -136,16 +136,15 @@ void Inversion::placeParts() {
     Band band = choice.getBand(at);
     Expr first = loadWord(firstRows, at.drop_back());
     Expr below = (1 << urem(band.tile, kTilesInWord).to(i32)) - 1;
-    auto note = [&](Expr n, ArrayRef<Expr>) {
+    auto note = [&](Expr n) {
       Expr query = lists->read(band, n);
       Exprs word = locateWord(band, query), part = locate(band, query);
       Expr nth = loadWord(takenBefore, word) +
                  countBits(loadWord(taken, word) & below);
       part.push_back(nth.to(e.getIndexType()));
       storeWord(first + n.to(i32), partRows, part);
-      return Exprs{};
     };
-    e.forLoop(at.back(), lists->getLength(band), kThreadsForList, {}, note);
+    e.forRange(at.back(), lists->getLength(band), kThreadsForList, note);
   });
 }
 

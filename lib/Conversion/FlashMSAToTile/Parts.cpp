@@ -78,11 +78,9 @@ void Parts::join(ArrayRef<Expr> nothing, Fold fold,
       Corner corner{own.batch, own.head, own.tile * loops.shape.rows};
       Expr rows =
           min(loops.countOwned(own.batch) - corner.row, loops.shape.rows);
-      e.forLoop(own.part * threads + at[1], rows * width, own.parts * threads,
-                {}, [&](Expr n, ArrayRef<Expr>) {
-                  joinElement(corner, at[0] - own.part, own.parts, n);
-                  return Exprs{};
-                });
+      e.forRange(
+          own.part * threads + at[1], rows * width, own.parts * threads,
+          [&](Expr n) { joinElement(corner, at[0] - own.part, own.parts, n); });
     });
   });
 }

@@ -89,7 +89,7 @@ void Placement::clearUnowned(ArrayRef<Result> results) const {
   Exprs extents = {e.dim(results.front().buffer, kHeads), e.index(kRowsAtOnce),
                    widest};
   e.parallel(extents, [&](ArrayRef<Expr> at) {
-    auto clear = [&](Expr row, ArrayRef<Expr>) {
+    auto clear = [&](Expr row) {
       for (const Result &result : results) {
         Exprs indices = {zero, at[0], row};
         Expr columns = getColumns(result.buffer);
@@ -99,7 +99,6 @@ void Placement::clearUnowned(ArrayRef<Result> results) const {
           storeElement(e.f32(result.blank), result.buffer, indices);
         });
       }
-      return Exprs{};
     };
     Exprs owned = e.ifElse(
         count > 0,
@@ -108,7 +107,7 @@ void Placement::clearUnowned(ArrayRef<Result> results) const {
                        getStart(count - 1) + getSpan(count - 1)};
         },
         [&] { return Exprs{zero, zero}; });
-    e.forLoop(at[1], owned[0], kRowsAtOnce, {}, clear);
-    e.forLoop(owned[1] + at[1], capacity, kRowsAtOnce, {}, clear);
+    e.forRange(at[1], owned[0], kRowsAtOnce, clear);
+    e.forRange(owned[1] + at[1], capacity, kRowsAtOnce, clear);
   });
 }

@@ -219,7 +219,7 @@ Cutoff Row::cut(Expr k, Expr floor) {
 void Row::list(Cutoff cutoff, Expr places, function_ref<void(Expr, Expr)> put) {
   Type i32 = e.getI32Type();
   auto count = [&](Expr bits) {
-    return e.make<math::CtPopOp>(bits).toUnsigned(e.getIndexType());
+    return countBits(bits).toUnsigned(e.getIndexType());
   };
   auto listGroup = [&](Expr first, ArrayRef<Expr> listed) -> Exprs {
     auto getBit = [&](Expr strand) -> Exprs {

@@ -9,12 +9,8 @@ namespace mlir::flashmsa {
 Expr splitMix(ArrayRef<Expr> words) {
   Emitter &e = words.front().getEmitter();
   Expr x = e.i64(0);
-  for (Expr word : words) {
-    x = x + word.to(e.getI64Type()) + 0x9e3779b97f4a7c15;
-    x = (x ^ ushr(x, 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ ushr(x, 27)) * 0x94d049bb133111eb;
-    x = x ^ ushr(x, 31);
-  }
+  for (Expr word : words)
+    x = scramble(x + word.to(e.getI64Type()) + 0x9e3779b97f4a7c15);
   return x;
 }
 
