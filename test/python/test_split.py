@@ -135,6 +135,18 @@ def test_gradients_of_global_tokens(gpu, dim, deterministic, lengths):
         torch.testing.assert_close(again, gradients, rtol=0, atol=0)
 
 
+def _differs_by_head(b, h, i, j):
+    return _seen_by_all(b, h, i, j) & (i // 300 != h)
+
+
+@pytest.mark.parametrize("mask", [_seen_by_all, _differs_by_head])
+@pytest.mark.parametrize("heads", [3, 7, pytest.param(32, marks=WIDE)])
+def test_parts_share_out_the_heads_of_one_key_head(gpu, mask, heads):
+    """There are more parts than heads, or fewer, and neither number need divide the other."""
+    operands = random_qkv(gpu, 700, 260, batch=1, heads=heads, kv_heads=1)
+    check_ragged(*operands, mask=mask, definition=lambda b, h, i, j, _: mask(b, h, i, j))
+
+
 @pytest.mark.parametrize(
     ("deterministic", "lengths"), [(False, (LONG, 9)), (True, (LONG, 9)), (True, (70, LONG))]
 )

@@ -164,7 +164,7 @@ Exprs Prefetcher::emitStep(Visit now, ArrayRef<Expr> state) {
 }
 
 void Prefetcher::run(ArrayRef<Fetch> staying) {
-  Visit first = visit(search.start(e.i32(0), e.i32(0)));
+  Visit first = visit(search.start());
   push(phases.front(), first);
   for (const Fetch &fetch : staying) {
     if (fetch.relay)

@@ -58,7 +58,7 @@ private:
   Order reorder(Order order, Expr layer, Expr head);
   Exprs getPoint(Place place, Order order, Expr maybeSplit);
   Exprs getPart(Expr slot);
-  Expr drawNext(Expr ticket, Expr all);
+  Expr drawNext(Expr ticket, Expr all, Expr isUneven);
   Expr getTally(Ledger::Tally tally);
   void markFleeting();
 
@@ -156,7 +156,7 @@ Dealer::Ranking Dealer::emitRanking(Expr layer, Expr head) {
   };
   Exprs x = e.forLoop(0, bands, 1, {e.i32(0), e.i32(0)}, compare);
   Expr isOutlier = (lane < bands) & (cost * bands > x[1] * kOutlier);
-  return {x[0], e.make<math::CtPopOp>(e.make<BallotOp>(isOutlier))};
+  return {x[0], countBits(e.make<BallotOp>(isOutlier))};
 }
 
 Dealer::Place Dealer::decode(Expr ticket, Expr leadingSlots) {
@@ -227,10 +227,10 @@ Exprs Dealer::getPart(Expr slot) {
   return {batch, head, tile, part, parts, slot, e.i1(true)};
 }
 
-/// Two rounds need no counter: the second runs against the first, which pairs
-/// long with short.
-Expr Dealer::drawNext(Expr ticket, Expr all) {
-  Expr draws = all > blocks * 2;
+/// Two rounds need no counter if the tickets get ever shorter: the second runs
+/// against the first, which pairs long with short.
+Expr Dealer::drawNext(Expr ticket, Expr all, Expr isUneven) {
+  Expr draws = (all > blocks * 2) | isUneven;
   auto draw = [&]() -> Exprs {
     if (ledger)
       return {ledger->add(Ledger::kTicketsDrawn, e.i32(1))};
@@ -274,7 +274,10 @@ void Dealer::emitLoop() {
   Type i32 = e.getI32Type();
   lane = e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(i32);
   Expr parts = getTally(Ledger::kSlotsInUse);
-  Expr firstPart = getTally(Ledger::kLongWholes);
+  // The tickets of split points stand for nothing, but come before all others.
+  Expr longWholes = getTally(Ledger::kLongWholes);
+  Expr firstPart = select((parts > 0) & (longWholes > 0),
+                          longWholes + getTally(Ledger::kSplitPoints), 0);
   if (readsOnce)
     markFleeting();
   Ranking first{e.i32(0), e.i32(0)};
@@ -302,8 +305,9 @@ void Dealer::emitLoop() {
     Expr rank = point.pop_back_val(), layer = point.pop_back_val();
     Expr runs = point.pop_back_val();
     e.when(runs, [&] { e.inlineBlock(grid.getBody().front(), point); });
-    return {isPersistent ? drawNext(ticket, parts + tickets) : ticket, layer,
-            rank};
+    return {isPersistent ? drawNext(ticket, parts + tickets, firstPart > 0)
+                         : ticket,
+            layer, rank};
   };
   Expr own = e.make<gpu::BlockIdOp>(gpu::Dimension::x).to(i32);
   if (!isPersistent)

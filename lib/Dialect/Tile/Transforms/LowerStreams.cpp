@@ -25,17 +25,27 @@ static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
 Search::Search(Emitter &e, StreamOp stream)
     : e(e), verdict(stream.getVerdict()), grid(stream.getParentOp()),
       descends(stream.getDescending()),
+      interleaves(!matchPattern(stream.getRepeats(), m_One()) &&
+                  (verdict.empty() || verdict.getArgument(0).use_empty())),
       firstHead(e(grid.get(GridOp::kHead)) * e(stream.getRepeats())),
       repeats(e(stream.getRepeats()).to(e.getI32Type())),
       tiles(getColumns(e, stream)
                 .getTiles(e(grid.get(GridOp::kBatch)))
                 .to(e.getI32Type())),
-      lane(
-          e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(e.getI32Type())) {
+      lane(e.make<gpu::LaneIdOp>(e.getIndexAttr(kWarpSize)).to(e.getI32Type())),
+      part(e.i32(0)), parts(e.i32(1)) {
+  if (grid.getParts()) {
+    part = e(grid.get(GridOp::kPart)).to(e.getI32Type());
+    parts = e(grid.get(GridOp::kParts)).to(e.getI32Type());
+  }
+}
+
+Cursor Search::start() {
+  return startHead(interleaves ? part - parts : e.i32(0), e.i32(0));
 }
 
 /// A lone group is opened without asking about it first.
-Cursor Search::start(Expr repeat, Expr passed) {
+Cursor Search::startHead(Expr repeat, Expr passed) {
   Expr lone = (tiles > 0) & (tiles <= kWarpSize), zero = e.i32(0);
   return {repeat,
           select(lone, kSweep, zero),
@@ -46,15 +56,15 @@ Cursor Search::start(Expr repeat, Expr passed) {
           passed};
 }
 
-/// The parts of a point take its live tiles in turn.
+/// The parts of a point take its visits in turn.
 void Search::keepOwn(Cursor &c) {
-  Type i32 = e.getI32Type();
-  auto count = [&](Expr bits) { return e.make<math::CtPopOp>(bits); };
-  Expr turn = urem(c.passed + count(c.live & ((1 << lane) - 1)),
-                   e(grid.get(GridOp::kParts)).to(i32));
-  c.passed = c.passed + count(c.live);
-  c.live =
-      c.live & e.make<BallotOp>(eq(turn, e(grid.get(GridOp::kPart)).to(i32)));
+  Expr turn = urem(c.passed + countBits(c.live & ((1 << lane) - 1)), parts);
+  // With interleaved heads, count back from a tile's last visit to our own.
+  Expr isOwn = interleaves ? urem((turn + 1) * repeats - 1 + parts - part,
+                                  parts) < repeats
+                           : eq(turn, part);
+  c.passed = c.passed + countBits(c.live);
+  c.live = c.live & e.make<BallotOp>(isOwn);
 }
 
 Expr Search::toTile(Expr number) {
@@ -92,15 +102,23 @@ Cursor Search::ask(Cursor c) {
 }
 
 Cursor Search::advance(Cursor cursor) {
+  if (interleaves) {
+    Expr next = cursor.repeat + parts;
+    cursor.live =
+        select(next < repeats, cursor.live, withoutLowestBit(cursor.live));
+    cursor.repeat = urem(next, max(repeats, 1));
+  }
   auto goesOn = [&](ArrayRef<Expr> x) {
     Cursor c = Cursor::from(x);
-    return eq(c.live, 0) & (hasQuestions(c) | (c.repeat < repeats - 1));
+    Expr hasHeads = interleaves ? e.i1(false) : c.repeat < repeats - 1;
+    return eq(c.live, 0) & (hasQuestions(c) | hasHeads);
   };
   auto step = [&](ArrayRef<Expr> x) {
     Cursor c = Cursor::from(x);
     return e.ifElse(
-        hasQuestions(c), [&] { return ask(c).toList(); },
-        [&] { return start(c.repeat + 1, c.passed).toList(); });
+        interleaves ? e.i1(true) : hasQuestions(c),
+        [&] { return ask(c).toList(); },
+        [&] { return startHead(c.repeat + 1, c.passed).toList(); });
   };
   return Cursor::from(e.whileLoop(cursor.toList(), goesOn, step));
 }
@@ -108,7 +126,8 @@ Cursor Search::advance(Cursor cursor) {
 Search::Found Search::take(Cursor &c) {
   Found found{toTile(c.base + lowestBit(c.live)),
               eq(c.full & c.live & -c.live, 0)};
-  c.live = withoutLowestBit(c.live);
+  if (!interleaves)
+    c.live = withoutLowestBit(c.live);
   return found;
 }
 
@@ -123,7 +142,7 @@ static LogicalResult lowerStream(StreamOp stream) {
 
   // The loop carries (the tile found before, or -1; partial; cursor; state).
   Exprs inits = {e.i32(-1), e.i1(false)};
-  inits.append(search.start(e.i32(0), e.i32(0)).toList());
+  inits.append(search.start().toList());
   inits.append(e.wrap(stream.getInits()));
   Exprs results = e.doWhile(inits, [&](ArrayRef<Expr> x) {
     Cursor before = Cursor::from(x.drop_front(2)), c = search.advance(before);

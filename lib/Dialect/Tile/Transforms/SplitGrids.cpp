@@ -57,7 +57,10 @@ static Expr countLiveTiles(Emitter &e, StreamOp stream, Expr batch, Expr head,
 /// of all points within twice the blocks.
 static Expr chooseParts(Expr steps, Expr total, Expr blocks) {
   constexpr int64_t kLeastSteps = 2, kManyParts = 16;
-  Expr isLong = steps * blocks * 4 > total * 5;
+  // Joining parts takes about so many steps.
+  constexpr int64_t kJoinSteps = 32;
+  Expr isLong =
+      steps * blocks > total + min(udiv(total, 4), blocks * kJoinSteps);
   Expr halves = udiv(steps * blocks * 2, max(total, 1));
   Expr parts = select(halves >= 2 * kManyParts, udiv(halves, 2), halves);
   return select(isLong, clamp(parts, 1, udiv(steps, kLeastSteps)), 1);
@@ -110,11 +113,11 @@ static LogicalResult splitGrid(StreamOp stream) {
     memref::StoreOp::create(e, parts.to(i32), table, toValues(at));
     e.when(parts > 1, [&] {
       TiledAxis::Place place = rows.locate({at[0], at[2]});
+      ledger.add(Ledger::kSplitPoints, e.i32(1));
       Expr first = ledger.add(Ledger::kSlotsInUse, parts.to(i32)).to(index);
-      e.forLoop(0, parts, 1, {}, [&](Expr part, ArrayRef<Expr>) {
+      e.forRange(0, parts, 1, [&](Expr part) {
         ledger.store(first + part,
                      {place.batch, at[1], place.tile, part, parts});
-        return Exprs{};
       });
     });
   });

@@ -30,7 +30,14 @@ public:
 
   /// A further row holds sums for the passes that split and deal the grid.
   /// Without slots, it has not been cleared.
-  enum Tally : uint8_t { kSteps, kSlotsInUse, kTicketsDrawn, kLongWholes };
+  enum Tally : uint8_t {
+    kSteps,
+    kSlotsInUse,
+    kTicketsDrawn,
+    /// The points that are split, and the others that are longer than a part.
+    kSplitPoints,
+    kLongWholes
+  };
   Expr load(Tally tally) const;
   /// Adds an i32 atomically, and returns the sum before.
   Expr add(Tally tally, Expr amount) const;

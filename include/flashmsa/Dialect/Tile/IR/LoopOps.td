@@ -83,7 +83,7 @@ def Tile_StreamOp : Tile_Op<"stream",
     A matrix of `rows` by `columns` is cut into tiles of `height` by `width`.
     `row_span` and `column_span` may give each batch fewer.
     The op visits the row of tiles that belongs to the enclosing grid's point.
-    It does so for `repeats` heads in turn, from the grid's head × `repeats` on.
+    It does so for `repeats` heads, from the grid's head × `repeats` on.
 
     `mask` takes (batch, head, row, column) and yields whether that element
     counts. Until there is a verdict, it uses no value from inside the kernel.

@@ -31,11 +31,15 @@ struct Cursor {
 };
 
 /// Finds the live tiles of a stream. All the lanes of a warp run it together.
+///
+/// Heads that get the same verdicts are *interleaved*: each live tile is
+/// visited for all of them before the next. Points of unequal length then pass
+/// through the streamed data side by side, and share it in the cache.
 class Search {
 public:
   Search(Emitter &e, StreamOp stream);
 
-  Cursor start(Expr repeat, Expr passed);
+  Cursor start();
   Expr getHead(Expr repeat) {
     return firstHead + repeat.toUnsigned(e.getIndexType());
   }
@@ -44,10 +48,11 @@ public:
   struct Found {
     Expr tile, isPartial;
   };
-  /// Takes the next live tile out of the open group.
+  /// Takes the next live tile of the open group, for the cursor's head.
   Found take(Cursor &c);
 
 private:
+  Cursor startHead(Expr repeat, Expr passed);
   Expr toTile(Expr number);
   Cursor ask(Cursor cursor);
   void keepOwn(Cursor &c);
@@ -56,8 +61,8 @@ private:
   Emitter &e;
   Region &verdict;
   GridOp grid;
-  bool descends;
-  Expr firstHead, repeats, tiles, lane;
+  bool descends, interleaves;
+  Expr firstHead, repeats, tiles, lane, part, parts;
 };
 
 } // namespace mlir::flashmsa::tile
