@@ -140,6 +140,26 @@ bool MaskStructure::isLinear(Value flag) const {
          });
 }
 
+bool MaskStructure::hasWindow() const {
+  int64_t bounds = 0;
+  for (Operation &op : getPredicate()) {
+    if (!isa<CmpIOp, math::AbsIOp>(op))
+      continue;
+    auto getGrowth = [&](Coordinate coordinate) {
+      auto of = [&](unsigned n) {
+        return n < op.getNumOperands()
+                   ? getSlope(op.getOperand(n), coordinate).value_or(0)
+                   : 0;
+      };
+      return of(0) - of(1);
+    };
+    int64_t down = getGrowth(Coordinate::Row);
+    if (down != 0 && down == -getGrowth(Coordinate::Column))
+      bounds += isa<math::AbsIOp>(op) ? 2 : 1;
+  }
+  return bounds >= 2;
+}
+
 //===----------------------------------------------------------------------===//
 // Blocks
 //===----------------------------------------------------------------------===//

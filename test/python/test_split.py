@@ -135,11 +135,15 @@ def test_gradients_of_global_tokens(gpu, dim, deterministic, lengths):
         torch.testing.assert_close(again, gradients, rtol=0, atol=0)
 
 
+def _interleaves_heads(b, h, i, j):
+    return (j < 3) | (j <= i - 440)
+
+
 def _differs_by_head(b, h, i, j):
-    return _seen_by_all(b, h, i, j) & (i // 300 != h)
+    return _interleaves_heads(b, h, i, j) & (i >= 15 * h)
 
 
-@pytest.mark.parametrize("mask", [_seen_by_all, _differs_by_head])
+@pytest.mark.parametrize("mask", [_seen_by_all, _interleaves_heads, _differs_by_head])
 @pytest.mark.parametrize("heads", [3, 7, pytest.param(32, marks=WIDE)])
 def test_parts_share_out_the_heads_of_one_key_head(gpu, mask, heads):
     """There are more parts than heads, or fewer, and neither number need divide the other."""

@@ -30,6 +30,9 @@ public:
   /// comparisons of sums, so that a row of it is a few runs.
   bool isLinear(Value flag) const;
 
+  /// Whether the predicate bounds the distance of a pair on both sides.
+  bool hasWindow() const;
+
   /// A value that sees a coordinate only as ⌊`dividend` / `size`⌋. The dividend
   /// is the coordinate, plus something that is the same for all pairs.
   struct Blocks {

@@ -254,8 +254,12 @@ void Backward::holdKeys(const Kernel &kernel) {
   if (kernel.makes(kDv))
     sums.push_back({dv, dims.value, {}});
   // Under a causal mask all blocks then start on the same queries, and share
-  // them in the cache.
-  Loops loops(matrix, shape, {.descends = true});
+  // them in the cache. Under a window they start on different ones, and the
+  // cache has room for only one head's.
+  const MaskStructure *mask = p.mask.structure.get();
+  bool startTogether =
+      !mask || (mask->isLinear(mask->getResult()) && !mask->hasWindow());
+  Loops loops(matrix, shape, {.descends = true, .interleaves = startTogether});
   Parts parts(loops,
               llvm::map_to_vector(sums, [](Sum x) { return x.columns; }));
 

@@ -46,7 +46,7 @@ public:
     /// Whether a held tile may run as several parts, each of which streams some
     /// of its tiles.
     bool splits = true;
-    bool descends = false;
+    bool descends = false, interleaves = false;
     /// For a matrix that lists its columns. By default, they are made here.
     const Lists *lists = nullptr;
     /// If given, held keys meet one head of queries at a time, and only so many

@@ -8,7 +8,7 @@
 // CHECK:       %[[SUMS:.*]] = memref.alloc{{.*}}x8192xf32>
 // CHECK:       vector.store %{{.*}}, %[[SUMS]]
 // CHECK:       tile.kernel
-// CHECK:       tile.stream{{.*}} mask
+// CHECK:       tile.stream{{.*}} {descending, interleaved} mask
 // CHECK-NEXT:    ^bb0(%{{.*}}: index, %{{.*}}: index, %[[ROW:.*]]: index, %[[COLUMN:.*]]: index):
 // CHECK-NEXT:      arith.cmpi sle, %[[ROW]], %[[COLUMN]]
 // CHECK-COUNT-5:   tile.dot
@@ -18,6 +18,21 @@
 func.func @fused(%x: !t, %lse: !lse) -> (!t, !t, !t) {
   %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x mask(%b, %h, %i, %j) {
     %keep = arith.cmpi sle, %j, %i : index
+    flashmsa.yield %keep : i1
+  } : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
+  return %dq, %dk, %dv : !t, !t, !t
+}
+
+// Under a window, the heads that share keys go one after another.
+// CHECK-LABEL: func @window
+// CHECK:       tile.stream{{.*}} {descending} mask
+func.func @window(%x: !t, %lse: !lse) -> (!t, !t, !t) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x mask(%b, %h, %i, %j) {
+    %left = arith.constant 256 : index
+    %first = arith.subi %i, %left : index
+    %before = arith.cmpi sle, %j, %i : index
+    %near = arith.cmpi sge, %j, %first : index
+    %keep = arith.andi %before, %near : i1
     flashmsa.yield %keep : i1
   } : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
   return %dq, %dk, %dv : !t, !t, !t

@@ -4,9 +4,7 @@
 
 #include "flashmsa/Support/TensorEmitter.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -53,32 +51,11 @@ static bool isGlobalColumn(MaskStructure &mask, Value flag) {
          readsTable(mask, flag);
 }
 
-/// Whether the mask bounds the distance of a pair on both sides.
-static bool hasWindow(MaskStructure &mask) {
-  int64_t bounds = 0;
-  for (Operation &op : mask.getPredicate()) {
-    if (!isa<arith::CmpIOp, math::AbsIOp>(op))
-      continue;
-    auto getSlope = [&](Coordinate coordinate) {
-      auto of = [&](unsigned n) {
-        return n < op.getNumOperands()
-                   ? mask.getSlope(op.getOperand(n), coordinate).value_or(0)
-                   : 0;
-      };
-      return of(0) - of(1);
-    };
-    int64_t down = getSlope(Coordinate::Row);
-    if (down != 0 && down == -getSlope(Coordinate::Column))
-      bounds += isa<math::AbsIOp>(op) ? 2 : 1;
-  }
-  return bounds >= 2;
-}
-
 static std::optional<Union> findUnion(AttentionOpInterface op,
                                       MaskStructure &mask) {
   if (isThin(op, mask, mask.getResult()))
     return std::nullopt;
-  bool narrows = allows(op, Arrangement::ListedKeys) && hasWindow(mask);
+  bool narrows = allows(op, Arrangement::ListedKeys) && mask.hasWindow();
   for (Value term : mask.getTerms()) {
     Union::Part plain, global{{}, /*isNarrow=*/true};
     Union found{mask.getTerms(), {}};

@@ -25,7 +25,8 @@ static Expr withoutLowestBit(Expr bits) { return bits & (bits - 1); }
 Search::Search(Emitter &e, StreamOp stream)
     : e(e), verdict(stream.getVerdict()), grid(stream.getParentOp()),
       descends(stream.getDescending()),
-      interleaves(!matchPattern(stream.getRepeats(), m_One()) &&
+      interleaves(stream.getInterleaved() &&
+                  !matchPattern(stream.getRepeats(), m_One()) &&
                   (verdict.empty() || verdict.getArgument(0).use_empty())),
       firstHead(e(grid.get(GridOp::kHead)) * e(stream.getRepeats())),
       repeats(e(stream.getRepeats()).to(e.getI32Type())),

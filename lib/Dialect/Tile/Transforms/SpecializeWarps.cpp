@@ -61,7 +61,8 @@ static void emitProducer(TileEmitter &e, GridOp grid, Value points) {
           e, i1, mapping.lookupOrDefault(stream.getRows()),
           mapping.lookupOrDefault(stream.getColumns()),
           mapping.lookupOrDefault(stream.getRepeats()), Value(e.i1(false)),
-          stream.getHeight(), stream.getWidth(), stream.getDescending());
+          stream.getHeight(), stream.getWidth(), stream.getDescending(),
+          stream.getInterleaved());
       stream.getColumnSpan().cloneInto(&loop.getColumnSpan(), mapping);
       stream.getVerdict().cloneInto(&loop.getVerdict(), mapping);
       e.define(loop.getBody(), {e.getIndexType(), e.getIndexType(), i1, i1, i1},

@@ -98,13 +98,14 @@ def Tile_StreamOp : Tile_Op<"stream",
     `body` takes the head, the tile's number, whether it is partial, whether it
     is the last to be visited, and the state.
 
-    `descending` says that it is quicker to visit the later tiles first.
+    `descending` says that it is quicker to visit the later tiles first, and
+    `interleaved` that it is quicker to visit each tile for all heads in a row.
   }];
   let arguments = (ins Index:$rows, Index:$columns, Index:$repeats,
                        Variadic<AnyType>:$inits,
                        ConfinedAttr<I64Attr, [IntPositive]>:$height,
                        ConfinedAttr<I64Attr, [IntPositive]>:$width,
-                       UnitAttr:$descending);
+                       UnitAttr:$descending, UnitAttr:$interleaved);
   let results = (outs Variadic<AnyType>:$results);
   let regions = (region MaxSizedRegion<1>:$row_span,
                         MaxSizedRegion<1>:$column_span,

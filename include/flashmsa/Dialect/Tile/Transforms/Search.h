@@ -32,9 +32,9 @@ struct Cursor {
 
 /// Finds the live tiles of a stream. All the lanes of a warp run it together.
 ///
-/// Heads that get the same verdicts are *interleaved*: each live tile is
-/// visited for all of them before the next. Points of unequal length then pass
-/// through the streamed data side by side, and share it in the cache.
+/// Only heads that get the same verdicts can be *interleaved*: each live tile
+/// is visited for all of them before the next. Points of unequal length then
+/// pass through the streamed data side by side, and share it in the cache.
 class Search {
 public:
   Search(Emitter &e, StreamOp stream);
