@@ -223,7 +223,8 @@ void TopK::countKeys(Expr pass) const {
     };
     auto countInLane = [&](Expr lane) -> Exprs {
       auto step = [&](Expr number, ArrayRef<Expr> state) {
-        Segment segment(source, e.index(0), count, number);
+        // Going backwards leaves in the cache what the sweep will read first.
+        Segment segment(source, e.index(0), count, segments - 1 - number);
         Exprs words = segment.scan(lane, source.allowsWide(), 2, compare);
         return forEachBit(words[0] & ~words[1],
                           {state[0] + countBits(words[1]), state[1], state[2]},
