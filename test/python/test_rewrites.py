@@ -62,6 +62,11 @@ def narrow_blocks(rng, device, batch, heads, q_len, kv_len):
     return _plain(lambda b, h, i, j: keep[h, (i + shift) // 64, j // 64])
 
 
+def global_blocks(rng, device, batch, heads, q_len, kv_len):
+    is_global, near = _table(device, kv_len // 64 + 1, density=0.3), rng.randint(0, 2)
+    return _plain(lambda b, h, i, j: ((i // 64 - j // 64).abs() <= near) | is_global[j // 64])
+
+
 def chosen_keys(rng, device, batch, heads, q_len, kv_len):
     keep = _table(device, heads, q_len // 128 + 1, kv_len, density=rng.choice([0.01, 0.4, 1]))
     reach = rng.choice([0, kv_len])
@@ -94,7 +99,7 @@ def window_or_chosen(rng, device, batch, heads, q_len, kv_len):
 
 
 QUICK = [dilated, strided, global_columns, narrow_blocks, chosen_keys, chosen_blocks]
-FURTHER = [residues, chosen_keys_off_the_tiles, listed_blocks, window_or_chosen]
+FURTHER = [residues, global_blocks, chosen_keys_off_the_tiles, listed_blocks, window_or_chosen]
 FAMILIES = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(x, marks=WIDE) for x in FURTHER)]
 )

@@ -122,17 +122,28 @@ static void fitTiles(AttentionOpInterface op) {
       op.getKey().getType().getElementTypeBitWidth() != 16)
     return;
   MaskStructure mask(op.getMask().front());
-  auto hasSmallBlocks = [&](Value term) {
-    auto isSmall = [&](Coordinate side) {
-      int64_t size = mask.getBlockSize(term, side);
+  auto isOfKeys = [&](Value flag) {
+    return mask.dependsOn(flag, Coordinate::Column) &&
+           !mask.dependsOn(flag, Coordinate::Row) &&
+           llvm::any_of(mask.getSlice(flag), isTableRead);
+  };
+  Attribute side = Builder(op).getI64IntegerAttr(kFittedSide);
+  for (Value term : mask.getTerms()) {
+    auto isSmall = [&](Coordinate coordinate) {
+      int64_t size = mask.getBlockSize(term, coordinate);
       return size >= kLeastListedBlock && size < 2 * kFittedSide;
     };
-    return isSmall(Coordinate::Row) && isSmall(Coordinate::Column) &&
-           (readsMatrix(mask, term) || searchesList(mask, term));
-  };
-  if (llvm::any_of(mask.getTerms(), hasSmallBlocks))
-    for (StringRef name : {kTileHeightAttrName, kTileWidthAttrName})
-      op->setAttr(name, Builder(op).getI64IntegerAttr(kFittedSide));
+    if (!isSmall(Coordinate::Row) || !isSmall(Coordinate::Column))
+      continue;
+    if (readsMatrix(mask, term) || searchesList(mask, term)) {
+      op->setAttr(kTileHeightAttrName, side);
+      op->setAttr(kTileWidthAttrName, side);
+    } else if (isa<AttentionOp>(op) &&
+               llvm::any_of(mask.getAlternatives(term), isOfKeys)) {
+      // A global block of keys then fills its tile, for all of the rows.
+      op->setAttr(kTileWidthAttrName, side);
+    }
+  }
 }
 
 namespace {

@@ -71,6 +71,22 @@ func.func @small_blocks(%q: !t, %table: !table) -> !t {
   return %out : !t
 }
 
+// CHECK-LABEL: @global_blocks
+// CHECK-NOT: flashmsa.tile_height
+// CHECK: flashmsa.tile_width = 64
+func.func @global_blocks(%q: !t, %table: tensor<?xi1>) -> !t {
+  %c64 = arith.constant 64 : index
+  %out, %lse = flashmsa.attention %q, %q, %q mask(%b, %h, %i, %j) {
+    %row = arith.divui %i, %c64 : index
+    %column = arith.divui %j, %c64 : index
+    %own = arith.cmpi eq, %row, %column : index
+    %global = tensor.extract %table[%column] : tensor<?xi1>
+    %keep = arith.ori %own, %global : i1
+    flashmsa.yield %keep : i1
+  } : (!t, !t, !t) -> (!t, !lse)
+  return %out : !t
+}
+
 // An entry for each pair shows no structure.
 // CHECK-LABEL: @dense_table
 func.func @dense_table(%q: !t, %table: !table) -> !t {
