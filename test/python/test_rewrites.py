@@ -98,8 +98,8 @@ def window_or_chosen(rng, device, batch, heads, q_len, kv_len):
     return _plain(lambda b, h, i, j: ((i - j).abs() < 9) | keys[i // 128, j] | blocks[i, j // 128])
 
 
-QUICK = [dilated, strided, global_columns, narrow_blocks, chosen_keys, chosen_blocks]
-FURTHER = [residues, global_blocks, chosen_keys_off_the_tiles, listed_blocks, window_or_chosen]
+QUICK = [dilated, strided, global_columns, narrow_blocks, global_blocks, chosen_keys, chosen_blocks]
+FURTHER = [residues, chosen_keys_off_the_tiles, listed_blocks, window_or_chosen]
 FAMILIES = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(x, marks=WIDE) for x in FURTHER)]
 )
@@ -184,7 +184,7 @@ def test_inverted_dq_with_lengths_dropout_and_a_learned_bias(gpu, family):
         )
 
 
-@pytest.mark.parametrize("family", [strided, chosen_keys, chosen_blocks])
+@pytest.mark.parametrize("family", [strided, global_blocks, chosen_keys, chosen_blocks])
 def test_short_queries(gpu, family):
     for seed, q_len in enumerate([1, 7, 40]):
         operands, options, _ = _draw(family, 40 + seed, gpu, q_len, heads=4, kv_heads=2)

@@ -30,7 +30,7 @@ public:
   /// comparisons of sums, so that a row of it is a few runs.
   bool isLinear(Value flag) const;
 
-  /// Whether the predicate bounds the distance of a pair on both sides.
+  /// Whether the predicate has two bounds on the distance of a pair.
   bool hasWindow() const;
 
   /// A value that sees a coordinate only as ⌊`dividend` / `size`⌋. The dividend

@@ -3,6 +3,7 @@
 #include "flashmsa/Dialect/FlashMSA/Transforms/Rewrites.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -113,6 +114,27 @@ static void arrange(Operation *root, ArrayRef<Arrangement> wanted) {
   });
 }
 
+/// Whether `term` adds keys that a table picks for all queries to a band. A
+/// mask with a single ordering of the two sides is too dense to be one.
+static bool addsKeysToBand(const MaskStructure &mask, Value term) {
+  auto picksKeys = [&](Value flag) {
+    return !mask.dependsOn(flag, Coordinate::Row) &&
+           llvm::any_of(mask.getSlice(flag), [&](Operation *op) {
+             return isTableRead(op) &&
+                    mask.dependsOn(op->getResult(0), Coordinate::Column);
+           });
+  };
+  int64_t edges = 0;
+  for (Operation *op : mask.getSlice(mask.getResult())) {
+    if (!isa<arith::CmpIOp, math::AbsIOp>(op) ||
+        !seesBothSides(mask, op->getResult(0)))
+      continue;
+    auto test = dyn_cast<arith::CmpIOp>(op);
+    edges += test && test.getPredicate() == arith::CmpIPredicate::eq ? 2 : 1;
+  }
+  return edges > 1 && llvm::any_of(mask.getAlternatives(term), picksKeys);
+}
+
 /// The least tile that matrix instructions run well on.
 constexpr int64_t kFittedSide = 64;
 
@@ -122,11 +144,6 @@ static void fitTiles(AttentionOpInterface op) {
       op.getKey().getType().getElementTypeBitWidth() != 16)
     return;
   MaskStructure mask(op.getMask().front());
-  auto isOfKeys = [&](Value flag) {
-    return mask.dependsOn(flag, Coordinate::Column) &&
-           !mask.dependsOn(flag, Coordinate::Row) &&
-           llvm::any_of(mask.getSlice(flag), isTableRead);
-  };
   Attribute side = Builder(op).getI64IntegerAttr(kFittedSide);
   for (Value term : mask.getTerms()) {
     auto isSmall = [&](Coordinate coordinate) {
@@ -138,8 +155,7 @@ static void fitTiles(AttentionOpInterface op) {
     if (readsMatrix(mask, term) || searchesList(mask, term)) {
       op->setAttr(kTileHeightAttrName, side);
       op->setAttr(kTileWidthAttrName, side);
-    } else if (isa<AttentionOp>(op) &&
-               llvm::any_of(mask.getAlternatives(term), isOfKeys)) {
+    } else if (isa<AttentionOp>(op) && addsKeysToBand(mask, term)) {
       // A global block of keys then fills its tile, for all of the rows.
       op->setAttr(kTileWidthAttrName, side);
     }

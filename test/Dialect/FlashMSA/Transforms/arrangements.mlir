@@ -87,6 +87,22 @@ func.func @global_blocks(%q: !t, %table: tensor<?xi1>) -> !t {
   return %out : !t
 }
 
+// Narrow tiles would slow the half of the pairs that is dense.
+// CHECK-LABEL: @causal_and_global_blocks
+// CHECK-NOT: flashmsa.tile_width
+func.func @causal_and_global_blocks(%q: !t, %table: tensor<?xi1>) -> !t {
+  %c64 = arith.constant 64 : index
+  %out, %lse = flashmsa.attention %q, %q, %q mask(%b, %h, %i, %j) {
+    %row = arith.divui %i, %c64 : index
+    %column = arith.divui %j, %c64 : index
+    %earlier = arith.cmpi ule, %column, %row : index
+    %global = tensor.extract %table[%column] : tensor<?xi1>
+    %keep = arith.ori %earlier, %global : i1
+    flashmsa.yield %keep : i1
+  } : (!t, !t, !t) -> (!t, !lse)
+  return %out : !t
+}
+
 // An entry for each pair shows no structure.
 // CHECK-LABEL: @dense_table
 func.func @dense_table(%q: !t, %table: !table) -> !t {

@@ -45,7 +45,7 @@ def FitTilesPass : Pass<"flashmsa-fit-tiles"> {
   let description = [{
     Where a term reads a table at a block of queries and a block of keys, and
     those are smaller than a tile, sets `flashmsa.tile_height` and
-    `flashmsa.tile_width`. Where a table makes such blocks of keys visible to all
-    queries, sets the width of a forward op alone.
+    `flashmsa.tile_width`. Where a table adds such blocks of keys, for all
+    queries, to a band of them, sets the width of a forward op alone.
   }];
 }
