@@ -29,6 +29,9 @@ LogicalResult verifyShardable(AttentionOpInterface op) {
              << "cannot have " << getKeyword(clause) << " on shards";
   if (getElementTypeOrSelf(op.getKey()).isFloat(8))
     return op.emitOpError("cannot have keys of FP8 on shards");
+  if (op->hasAttr(kPreciseAttrName))
+    return op.emitOpError() << "cannot have " << kPreciseAttrName
+                            << " on shards, where no op sees a whole row";
   if (bool(op.getClause(kQueryStarts)) != bool(op.getClause(kKeyStarts)))
     return op.emitOpError("needs both cu_seqlens_q and cu_seqlens_kv on "
                           "shards, or neither");

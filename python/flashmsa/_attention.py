@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     k_scale: float | Tensor | None
     v_scale: float | Tensor | None
     deterministic: bool
+    precise: bool
 
 
 @overload
@@ -91,6 +92,7 @@ def attention(
     k_scale: float | Tensor | None = None,
     v_scale: float | Tensor | None = None,
     deterministic: bool = False,
+    precise: bool = False,
     return_lse: bool = False,
 ) -> Result:
     """Computes softmax(mask(score_mod(scale · q kᵀ))) v.
@@ -125,6 +127,8 @@ def attention(
         v_scale: The same for v.
         deterministic: Whether gradients must have the same bits in every run, as they also do
             under `torch.use_deterministic_algorithms`. The output always has.
+        precise: Whether the backward pass takes the time to avoid the rounding of a 16-bit output,
+            which shows in dq and dk where one key has nearly all of a row's weight.
         return_lse: Whether to return the log-sum-exp of each row too.
 
     Returns:
@@ -142,12 +146,14 @@ def attention(
     if torch.compiler.is_dynamo_compiling():
         from ._graph import attention_in_graph
 
-        return attention_in_graph(q, k, v, mask, score_mod, keywords, deterministic, return_lse)
+        return attention_in_graph(
+            q, k, v, mask, score_mod, keywords, deterministic, precise, return_lse
+        )
 
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q, k, v)
     variant, arguments = find_variant(q, k, v, mask, score_mod, keywords)
-    return attend(variant, arguments, deterministic, return_lse)
+    return attend(variant.precise if precise else variant, arguments, deterministic, return_lse)
 
 
 def find_variant(
@@ -211,6 +217,7 @@ def trace_options(
     given = parameters(q, k, options, draws=False)
     call = Call(q, k, v, options.get("mask"), options.get("score_mod"), given)
     variant, captures, _ = trace_attention(call)
+    variant = variant.precise if options.get("precise") else variant
     return variant, (q, k, v, *given.values(), *captures)
 
 

@@ -30,12 +30,15 @@ def attention_in_graph(
     score_mod: Any,
     keywords: dict[str, Any],
     deterministic: bool,
+    precise: bool,
     return_lse: bool,
 ) -> Result:
     if not torch.compiler.is_dynamo_compiling():
         # Dynamo has met something below that breaks its graph, so the whole call stays outside.
-        options = keywords | {"deterministic": deterministic, "return_lse": return_lse}
-        return _outside_graph(q, k, v, mask=mask, score_mod=score_mod, **options)
+        options = keywords | {"deterministic": deterministic, "precise": precise}
+        return _outside_graph(
+            q, k, v, mask=mask, score_mod=score_mod, return_lse=return_lse, **options
+        )
 
     q, k, v = autocast(q, k, v)
     check_operands(q, k, v)
@@ -44,7 +47,7 @@ def attention_in_graph(
         mask = _apply(mask, q, k, _POSITIONS)
     if score_mod is not None:
         score_mod = _apply(score_mod, q, k, (torch.float32, *_POSITIONS))
-    out, lse = _attend(q, k, v, given, mask, score_mod, deterministic)
+    out, lse = _attend(q, k, v, given, mask, score_mod, deterministic, precise)
     return (out, lse) if return_lse else out
 
 
@@ -75,6 +78,7 @@ def _attend(
     mask: _Applied | Tensor | None,
     score: _Applied | None,
     deterministic: bool,
+    precise: bool,
 ) -> Any:
     if deferred.is_inferring_shapes():
         # The results require a gradient if any of these does.
@@ -83,4 +87,5 @@ def _attend(
         return tuple(result.copy_(total) for result in empty_results(q, k, v))
     functions = [deferred.function(*x) if isinstance(x, tuple) else x for x in (mask, score)]
     variant, captures, _ = trace_graph(Call(q, k, v, functions[0], functions[1], given))
+    variant = variant.precise if precise else variant
     return attend(variant, (q, k, v, *given.values(), *captures), deterministic, return_lse=True)

@@ -42,6 +42,7 @@ class Variant:
     detached: tuple[str, ...]
     # The keywords of the arguments that follow v.
     parameters: tuple[str, ...] = ()
+    backward_attributes: tuple[str, ...] = ()
 
     @functools.cached_property
     def text(self) -> str:
@@ -59,6 +60,11 @@ class Variant:
         if SCORE not in self.detached:
             return self
         return dataclasses.replace(self, detached=tuple(x for x in self.detached if x != SCORE))
+
+    @functools.cached_property
+    def precise(self) -> Variant:
+        """The same, with a backward pass that does not depend on the output's rounding."""
+        return dataclasses.replace(self, backward_attributes=("{flashmsa.precise}",))
 
     def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
         """Of the arguments that ask for a gradient, the sinks and those that reach the score."""
@@ -131,6 +137,7 @@ def _backward(
         *([f"wrt({names(tables)} : {types(tables)})"] if tables else []),
         *(["deterministic"] if deterministic else []),
         *variant.regions,
+        *variant.backward_attributes,
     ]
     op = _ir.operation(results, f"attention_backward {names(operands)}", operands, clauses)
     arguments = [*variant.arguments, *saved, *dlse]

@@ -12,10 +12,6 @@ from oracle import assert_gradients_accurate, assert_results_accurate, count_dra
 LAYOUT = ("q_lengths", "kv_lengths", "cu_seqlens_q", "cu_seqlens_kv", "page_table")
 
 
-class RoundedOutputError(AssertionError):
-    """Gradients miss the rule, but only by what the error of the stored output accounts for."""
-
-
 def ints(values, device):
     return torch.tensor(values, dtype=torch.int32, device=device)
 
@@ -139,7 +135,7 @@ def check_ragged(
     ]
     given_score = options.pop("score_mod", None)
 
-    def run(function, inputs, losses=losses):
+    def run(function, inputs):
         leaves = [x.detach().requires_grad_(backward) for x in inputs]
         results = function(
             *leaves[:3],
@@ -160,19 +156,10 @@ def check_ragged(
 
     ours = run(partial(flashmsa.attention, return_lse=True, **options), inputs)
     plain = run(partial(oracle, dtype=q.dtype), inputs)
-    run_exactly = partial(run, partial(oracle, dtype=torch.float64), [x.double() for x in inputs])
-    exact = run_exactly()
+    exact = run(partial(oracle, dtype=torch.float64), [x.double() for x in inputs])
     assert_results_accurate(ours[0], plain[0], exact[0])
     if backward:
         for gradient, data in zip(ours[1][:3], inputs, strict=False):
             assert not gradient[:, data.isnan()].any()
-        try:
-            assert_gradients_accurate(ours[1], plain[1], exact[1])
-        except AssertionError as miss:
-            # An error in dout·out acts as one in the gradient of the LSE.
-            error = ours[0][0] - exact[0][0]
-            moved = run_exactly([[dout, dlse - (dout * error).sum(3)] for dout, dlse in losses])[1]
-            rest = [(x - y + z).to(x) for x, y, z in zip(ours[1], moved, exact[1], strict=True)]
-            assert_gradients_accurate(rest, plain[1], exact[1])
-            raise RoundedOutputError(*miss.args) from miss
+        assert_gradients_accurate(ours[1], plain[1], exact[1])
     return ours[0], [x[0] for x in ours[1]]

@@ -16,8 +16,13 @@
 // but with listed queries an `Inversion` can take most pairs from that for dQ.
 //
 // The baseline dO·O has the rounding of a 16-bit O, so a row of dS does not
-// quite sum to 0. A table's gradient can multiply that by a distance. With
-// tables, a further kernel therefore goes first and takes Σ P ∘ dO Vᵀ instead.
+// quite sum to 0. That shows where one key has nearly all of a row's weight,
+// and a table's gradient can multiply it by a distance. A precise op therefore
+// has a further kernel, which goes first and takes Σ P ∘ dO Vᵀ instead.
+//
+// In a row with one key, O is that key's V and needs no rounding, unless a
+// weight region has scaled it. Such an op has that kernel too, but only for the
+// partial tiles, in which rows of few keys lie.
 //
 //===----------------------------------------------------------------------===//
 
@@ -333,7 +338,9 @@ void Backward::holdQueries(const Kernel &kernel,
     valueShares.emplace(e, dv, shape.rows, Expr());
   }
   Loops loops({p, Held::Queries}, shape,
-              {.splits = kernel.makes(kDq), .keeps = std::move(keeps)});
+              {.splits = kernel.makes(kDq),
+               .skipsFull = kernel.makes(kBaselines) && !op.isPrecise(),
+               .keeps = std::move(keeps)});
   std::optional<Parts> parts;
   if (kernel.makes(kDq))
     parts.emplace(loops, sum.columns);
@@ -490,7 +497,7 @@ SmallVector<Value> flashmsa::emitBackward(AttentionBackwardOp op,
                                           const Problem &problem,
                                           ChooseShape chooseShape) {
   SmallVector<Kernel> kernels;
-  if (!op.getWrt().empty() && !problem.element.isF32())
+  if (op.isPrecise() || problem.weight)
     kernels.push_back(
         plan({kBaselines, problem.dims.padded()}, problem, chooseShape));
   kernels.append(split(problem, op.getDeterministic(), chooseShape));

@@ -160,9 +160,9 @@ Exprs Loops::stream(ArrayRef<Expr> inits,
                     function_ref<Exprs(const Pairs &, ArrayRef<Expr>)> step) {
   SmallVector<Value> values = toValues(inits);
   TypeRange state = ValueRange(values).getTypes();
-  auto loop =
-      StreamOp::create(e, state, rows, columns, repeats, values, shape.rows,
-                       shape.columns, options.descends, options.interleaves);
+  auto loop = StreamOp::create(e, state, rows, columns, repeats, values,
+                               shape.rows, shape.columns, options.descends,
+                               options.interleaves, options.skipsFull);
   defineSpan(e, loop.getRowSpan(), side, held != Held::Groups,
              [&](Expr b) { return countRows(b); });
   defineSpan(e, loop.getColumnSpan(), other, /*keepsPacking=*/true,

@@ -47,6 +47,8 @@ public:
     /// of its tiles.
     bool splits = true;
     bool descends = false, interleaves = false;
+    /// Whether the stream leaves out the tiles that are known to be full.
+    bool skipsFull = false;
     /// For a matrix that lists its columns. By default, they are made here.
     const Lists *lists = nullptr;
     /// If given, held keys meet one head of queries at a time, and only so many

@@ -114,6 +114,8 @@ def check_call(
     refused = [name for name in _NOT_ON_SHARDS if options.get(name) is not None]
     if refused or k.dtype.itemsize == 1:
         raise NotImplementedError(f"attention on shards takes no {(*refused, 'float8')[0]}")
+    if options.get("precise"):
+        raise NotImplementedError("on shards no rank sees a whole row, so leave out precise=True")
     if (options.get("cu_seqlens_q") is None) != (options.get("cu_seqlens_kv") is None):
         raise ValueError("on shards, give both cu_seqlens_q and cu_seqlens_kv, or neither")
     return q, k, v

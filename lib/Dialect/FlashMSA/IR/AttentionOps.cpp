@@ -448,6 +448,10 @@ Value AttentionBackwardOp::getSinksGrad() {
                                                     : Value();
 }
 
+bool AttentionBackwardOp::isPrecise() {
+  return (*this)->hasAttr(kPreciseAttrName) || !getWrt().empty();
+}
+
 LogicalResult AttentionBackwardOp::verifyRegions() {
   return verifyPairRegions(*this);
 }

@@ -196,6 +196,10 @@ LogicalResult AttentionBackwardOp::verify() {
       failed(verifyClauses(*this, getClauses().size())) ||
       failed(verifyHasBackward(*this)))
     return failure();
+  if (Attribute precise = (*this)->getDiscardableAttr(kPreciseAttrName);
+      precise && !isa<UnitAttr>(precise))
+    return emitOpError() << "has " << kPreciseAttrName << " = " << precise
+                         << "; write it without a value, or leave it out";
 
   // (12), (13), (14)
   auto verifyLike = [&](StringRef name, Value value, Value gradient) {

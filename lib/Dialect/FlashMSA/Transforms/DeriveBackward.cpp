@@ -41,12 +41,12 @@ namespace {
 /// Turns a copy of a function into its backward pass.
 class Reverser {
 public:
-  Reverser(func::FuncOp function, bool deterministic)
+  Reverser(func::FuncOp function, DeriveBackwardPassOptions options)
       : function(function), body(function.front()), e(body.getTerminator()),
         sources(llvm::make_filter_range(
             body.getArguments(),
             [](Value argument) { return hasGradient(argument.getType()); })),
-        paths(body, sources), deterministic(deterministic) {}
+        paths(body, sources), options(options) {}
 
   LogicalResult run() {
     Operation *exit = body.getTerminator();
@@ -118,7 +118,9 @@ private:
         e, types, op.getQuery(), op.getKey(), op.getValue(), op.getOutput(),
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
         op.getScaleAndClauses().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
-        deterministic, op.getWeightRegions().size());
+        options.deterministic, op.getWeightRegions().size());
+    if (options.precise)
+      backward->setAttr(kPreciseAttrName, e.getUnitAttr());
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);
     if (Region *weight = op.getWeight())
@@ -202,7 +204,7 @@ private:
   TensorEmitter e;
   SmallVector<Value> sources;
   Paths paths;
-  bool deterministic;
+  DeriveBackwardPassOptions options;
   DenseMap<Value, SmallVector<Value>> terms;
 };
 
@@ -223,7 +225,7 @@ struct DeriveBackwardPass : impl::DeriveBackwardPassBase<DeriveBackwardPass> {
                                          function.getFunctionType());
     IRMapping mapping;
     function.getBody().cloneInto(&backward.getBody(), mapping);
-    return Reverser(backward, deterministic).run();
+    return Reverser(backward, {deterministic, precise}).run();
   }
 
   void runOnOperation() override {

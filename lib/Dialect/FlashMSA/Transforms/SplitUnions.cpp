@@ -129,8 +129,9 @@ static void split(AttentionOpInterface op) {
   if (op.getMask().empty() || op->hasAttr(kArrangementAttrName) ||
       llvm::hasNItemsOrMore(op.getMask().front(), kMostOps))
     return;
-  // A table's gradient is accurate only if one op sees all of a row's weights.
-  if (!op.getWrt().empty())
+  // No part would see all of a row's weights.
+  if (auto backward = dyn_cast<AttentionBackwardOp>(*op);
+      backward && backward.isPrecise())
     return;
   MaskStructure mask(op.getMask().front());
   std::optional<Union> whole = findUnion(op, mask);

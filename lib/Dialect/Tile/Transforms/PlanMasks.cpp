@@ -45,14 +45,8 @@ static LogicalResult makeAvailableAhead(StreamOp stream, KernelOp kernel) {
   return success();
 }
 
-static LogicalResult planMask(StreamOp stream) {
+static void defineVerdict(StreamOp stream, KernelOp kernel) {
   GridOp grid = stream.getParentOp();
-  auto kernel = grid->getParentOfType<KernelOp>();
-  if (failed(makeAvailableAhead(stream, kernel)))
-    return failure();
-  if (!stream.getVerdict().empty())
-    return success();
-
   TileEmitter e(kernel);
   Tiling tiling{e(grid.getHeads()) * e(stream.getRepeats()), getRows(e, stream),
                 getColumns(e, stream)};
@@ -83,6 +77,21 @@ static LogicalResult planMask(StreamOp stream) {
       return {
           plan->emitCost(x[0], x[1] * e(stream.getRepeats()), {x[2], x[3]})};
     });
+}
+
+static LogicalResult planMask(StreamOp stream) {
+  auto kernel = stream->getParentOfType<KernelOp>();
+  if (failed(makeAvailableAhead(stream, kernel)))
+    return failure();
+  if (stream.getVerdict().empty())
+    defineVerdict(stream, kernel);
+  if (stream.getPartialOnly()) {
+    Operation *yield = stream.getVerdict().front().getTerminator();
+    Emitter e(yield);
+    Exprs flags = e.wrap(yield->getOperands());
+    yield->setOperands({flags[0] & ~flags[1], e.i1(false)});
+    stream.setPartialOnly(false);
+  }
   return success();
 }
 

@@ -144,6 +144,10 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
 
     With `deterministic`, the same operands always give the same bits.
 
+    With the unit attribute `flashmsa.precise`, a row whose keys are all in the
+    op takes dout·out as Σ p · weight · dout·v, without the rounding of `out`.
+    So does every op with `wrt`.
+
     ```mlir
     %dq, %dk, %dv, %dbias = flashmsa.attention_backward
         %q, %k, %v, %out, %lse, %dout wrt(%bias : tensor<?x?xf32>)
@@ -185,6 +189,8 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
     ::mlir::ResultRange getWrtGrads();
     /// Null without `sinks`.
     ::mlir::Value getSinksGrad();
+    /// Whether every row must take dout·out from its weights.
+    bool isPrecise();
   }];
 }
 

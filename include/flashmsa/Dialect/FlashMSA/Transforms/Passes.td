@@ -67,7 +67,9 @@ def DeriveBackwardPass : Pass<"flashmsa-derive-backward", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"deterministic", "deterministic", "bool", /*default=*/"false",
-           "Make the backward ops deterministic">
+           "Make the backward ops deterministic">,
+    Option<"precise", "precise", "bool", /*default=*/"false",
+           "Give the backward ops the attribute flashmsa.precise">
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",

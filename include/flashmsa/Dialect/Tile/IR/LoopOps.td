@@ -100,12 +100,14 @@ def Tile_StreamOp : Tile_Op<"stream",
 
     `descending` says that it is quicker to visit the later tiles first, and
     `interleaved` that it is quicker to visit each tile for all heads in a row.
+    With `partial_only`, planning has the verdict leave out full tiles too.
   }];
   let arguments = (ins Index:$rows, Index:$columns, Index:$repeats,
                        Variadic<AnyType>:$inits,
                        ConfinedAttr<I64Attr, [IntPositive]>:$height,
                        ConfinedAttr<I64Attr, [IntPositive]>:$width,
-                       UnitAttr:$descending, UnitAttr:$interleaved);
+                       UnitAttr:$descending, UnitAttr:$interleaved,
+                       UnitAttr:$partial_only);
   let results = (outs Variadic<AnyType>:$results);
   let regions = (region MaxSizedRegion<1>:$row_span,
                         MaxSizedRegion<1>:$column_span,
