@@ -37,6 +37,8 @@ MARKER = "spin_kernel"
 
 
 class Kernel(NamedTuple):
+    # Going by the counter would not do: ptxas also has the tensor cores move constants.
+    has_tiles: bool
     time: float
     cycles: float
     tensor_percent: float
@@ -88,12 +90,13 @@ def parse(lines: Iterable[str]) -> list[list[Kernel]]:
         if MARKER in row["Kernel Name"]:
             jobs.append([])
         elif jobs:
-            jobs[-1].append(Kernel(*(float(row[name].replace(",", "")) for name in METRICS)))
+            counters = (float(row[name].replace(",", "")) for name in METRICS)
+            jobs[-1].append(Kernel("_tiles" in row["Kernel Name"], *counters))
     return jobs
 
 
 def shares(kernels: Sequence[Kernel], flops: float) -> tuple[float, float, float, float]:
-    time, tiles = sum(x.time for x in kernels), [x for x in kernels if x.tensor_percent]
+    time, tiles = sum(x.time for x in kernels), [x for x in kernels if x.has_tiles]
     busy = sum(x.cycles * x.tensor_percent / 100 for x in tiles)
     return (
         sum(x.time for x in tiles) / time,

@@ -238,14 +238,14 @@ def test_counters_are_summed_over_a_job():
         ["Kernel Name", *counters.METRICS],
         ["", "ns", "cycle", "%", "%"],
         ["spin_kernel(long)", 9, 9, 0, 0],
-        ["rows", "1,000", 100, 0, 90],
-        ["tiles", "3,000", 400, 75, 10],
+        ["f_loop0", "1,000", 100, 0.01, 90],
+        ["f_tiles", "3,000", 400, 75, 10],
         ["spin_kernel(long)", 9, 9, 0, 0],
-        ["tiles", 5, 6, 7, 8],
+        ["f_tiles", 5, 6, 7, 8],
     ]
     log = ["==PROF== Connected", *(",".join(f'"{x}"' for x in row) for row in rows)]
     first, second = counters.parse(log)
-    assert second == [(5, 6, 7, 8)]
+    assert second == [(True, 5, 6, 7, 8)]
     shares = counters.shares(first, 150 * counters.FLOPS_PER_CYCLE)
     assert shares == pytest.approx((0.75, 0.75, 0.5, 0.3))
 
