@@ -6,6 +6,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 #include <numeric>
@@ -140,24 +142,25 @@ bool MaskStructure::isLinear(Value flag) const {
          });
 }
 
-bool MaskStructure::hasWindow() const {
-  int64_t bounds = 0;
-  for (Operation &op : getPredicate()) {
-    if (!isa<CmpIOp, math::AbsIOp>(op))
+bool MaskStructure::readsTable(Value value,
+                               ArrayRef<Coordinate> coordinates) const {
+  return llvm::any_of(getSlice(value), [&](Operation *op) {
+    return isa<tensor::ExtractOp, memref::LoadOp>(op) &&
+           llvm::all_of(coordinates, [&](Coordinate coordinate) {
+             return dependsOn(op->getResult(0), coordinate);
+           });
+  });
+}
+
+bool MaskStructure::hasBand() const {
+  int64_t edges = 0;
+  for (Operation *op : getSlice(getResult())) {
+    if (!isa<CmpIOp, math::AbsIOp>(op) || !seesBothSides(op->getResult(0)))
       continue;
-    auto getGrowth = [&](Coordinate coordinate) {
-      auto of = [&](unsigned n) {
-        return n < op.getNumOperands()
-                   ? getSlope(op.getOperand(n), coordinate).value_or(0)
-                   : 0;
-      };
-      return of(0) - of(1);
-    };
-    int64_t down = getGrowth(Coordinate::Row);
-    if (down != 0 && down == -getGrowth(Coordinate::Column))
-      bounds += isa<math::AbsIOp>(op) ? 2 : 1;
+    auto test = dyn_cast<CmpIOp>(op);
+    edges += test && test.getPredicate() == CmpIPredicate::eq ? 2 : 1;
   }
-  return bounds >= 2;
+  return edges > 1;
 }
 
 //===----------------------------------------------------------------------===//

@@ -11,17 +11,6 @@
 
 namespace mlir::flashmsa::cluster {
 
-int64_t getByteWidth(Type element) {
-  return element.getIntOrFloatBitWidth() / 8;
-}
-
-MemRefType getStridedType(ShapedType vector) {
-  return MemRefType::get(vector.getShape(), vector.getElementType(),
-                         StridedLayoutAttr::get(vector.getContext(),
-                                                ShapedType::kDynamic,
-                                                {ShapedType::kDynamic}));
-}
-
 Expr ClusterEmitter::load(Value shaped, ArrayRef<Expr> at) {
   return isa<TensorType>(shaped.getType())
              ? read(shaped, at)
@@ -62,33 +51,9 @@ Expr ClusterEmitter::sumInLanes(Type type, Term begin, Expr end,
   })[0];
 }
 
-Value ClusterEmitter::allocateFor(Type type, ArrayRef<Expr> sizes) {
-  auto tensor = cast<RankedTensorType>(type);
-  SmallVector<Value> dynamic;
-  for (auto [known, size] : llvm::zip_equal(tensor.getShape(), sizes))
-    if (ShapedType::isDynamic(known))
-      dynamic.push_back(size);
-  return memref::AllocOp::create(
-      *this, MemRefType::get(tensor.getShape(), tensor.getElementType()),
-      dynamic);
-}
-
-Value ClusterEmitter::allocateStrided(Type type, Expr size) {
-  MemRefType strided = getStridedType(cast<ShapedType>(type));
-  SmallVector<Value> dynamic(strided.getNumDynamicDims(), size);
-  return memref::AllocOp::create(*this, strided, dynamic,
-                                 toValues({index(0), index(1)}));
-}
-
 Value ClusterEmitter::allocateOnHost(Expr size, Type element) {
   return memref::AllocaOp::create(
       *this, MemRefType::get(ShapedType::kDynamic, element), Value(size));
-}
-
-Value ClusterEmitter::toTensor(Value buffer) {
-  return bufferization::ToTensorOp::create(
-      *this, memref::getTensorTypeFromMemRefType(buffer.getType()), buffer,
-      /*restrict=*/true, /*writable=*/true);
 }
 
 Expr ClusterEmitter::getAddress(Value buffer) {

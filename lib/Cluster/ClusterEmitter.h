@@ -38,13 +38,7 @@ public:
   Expr sumInLanes(Type type, Term begin, Expr end,
                   function_ref<Expr(Expr)> term);
 
-  /// A buffer for a tensor of `type`, whose dynamic sizes are among `sizes`.
-  Value allocateFor(Type type, ArrayRef<Expr> sizes);
-  /// The same with any strides, so that a function's result needs no copy.
-  Value allocateStrided(Type type, Expr size);
   Value allocateOnHost(Expr size, Type element);
-  /// The caller must not write `buffer` afterwards.
-  Value toTensor(Value buffer);
 
   /// Of a contiguous buffer, as an index.
   Expr getAddress(Value buffer);
@@ -64,10 +58,6 @@ public:
 private:
   Expr callRuntime(StringRef name, Type result, ArrayRef<Expr> arguments);
 };
-
-int64_t getByteWidth(Type element);
-/// A buffer of the shape `vector`, which has one axis, with any stride.
-MemRefType getStridedType(ShapedType vector);
 
 /// Makes the arguments of `function` that have the type `handle` i64. Fails if
 /// another op than one that `isUser` takes such a handle, or if any op gives

@@ -59,7 +59,7 @@ public:
             "the mask needs an element for each entry");
     if (selection.topK)
       check(selection.topK >= 0, "top_k is negative");
-    residual = e.allocateStrided(input.getType(), length);
+    residual = e.allocateResult(input.getType(), length);
   }
 
   void reduceScatter() {

@@ -17,7 +17,7 @@ Flat::Flat(ClusterEmitter &e, Value shaped)
   bits = e.getIntegerType(element.getIntOrFloatBitWidth());
   if (isa<TensorType>(shaped.getType()))
     buffer = bufferization::ToBufferOp::create(
-        e, getStridedType(cast<ShapedType>(shaped.getType())), shaped,
+        e, withAnyStrides(shaped.getType()), shaped,
         /*read_only=*/true);
 
   auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);

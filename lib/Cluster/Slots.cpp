@@ -110,8 +110,7 @@ Value Slots::getGathered(const Buffer &buffer) const {
   sizes[0] = (staying + received) * block;
 
   auto getType = [&](ArrayRef<int64_t> shape) {
-    return cast<MemRefType>(bufferization::getMemRefTypeWithFullyDynamicLayout(
-        buffer.type.clone(shape)));
+    return withAnyStrides(buffer.type.clone(shape));
   };
   Value view = memref::ReinterpretCastOp::create(
       e, getType(SmallVector<int64_t>(sizes.size(), ShapedType::kDynamic)),

@@ -15,13 +15,6 @@ namespace mlir::flashmsa {
 #define GEN_PASS_DEF_RESULTSTOARGUMENTSPASS
 #include "flashmsa/Host/Passes.h.inc"
 
-static MemRefType withAnyStrides(MemRefType type) {
-  SmallVector<int64_t> strides(type.getRank(), ShapedType::kDynamic);
-  return MemRefType::get(
-      type.getShape(), type.getElementType(),
-      StridedLayoutAttr::get(type.getContext(), ShapedType::kDynamic, strides));
-}
-
 static bool hasAnyStrides(MemRefType type) {
   return type == withAnyStrides(type);
 }

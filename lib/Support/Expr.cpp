@@ -3,6 +3,7 @@
 #include "flashmsa/Support/Expr.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -235,6 +236,48 @@ Value Emitter::allocate(ArrayRef<Expr> sizes, ArrayRef<int64_t> inner,
   llvm::append_range(shape, inner);
   return memref::AllocOp::create(*this, MemRefType::get(shape, element),
                                  toValues(sizes));
+}
+
+MemRefType withAnyStrides(Type type) {
+  auto shaped = cast<ShapedType>(type);
+  SmallVector<int64_t> strides(shaped.getRank(), ShapedType::kDynamic);
+  return MemRefType::get(
+      shaped.getShape(), shaped.getElementType(),
+      StridedLayoutAttr::get(type.getContext(), ShapedType::kDynamic, strides));
+}
+
+int64_t getByteWidth(Type type) {
+  return getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8;
+}
+
+static SmallVector<Value> keepDynamic(Type type, ArrayRef<Expr> sizes) {
+  SmallVector<Value> dynamic;
+  for (auto [known, size] :
+       llvm::zip_equal(cast<ShapedType>(type).getShape(), sizes))
+    if (ShapedType::isDynamic(known))
+      dynamic.push_back(size);
+  return dynamic;
+}
+
+Value Emitter::allocateFor(Type type, ArrayRef<Expr> sizes) {
+  auto shaped = cast<ShapedType>(type);
+  return memref::AllocOp::create(
+      *this, MemRefType::get(shaped.getShape(), shaped.getElementType()),
+      keepDynamic(type, sizes));
+}
+
+Value Emitter::allocateResult(Type type, ArrayRef<Expr> sizes) {
+  SmallVector<Value> unchosen(sizes.size() + 1, index(0));
+  return memref::AllocOp::create(*this, withAnyStrides(type),
+                                 keepDynamic(type, sizes), unchosen);
+}
+
+Value Emitter::toTensor(Value buffer, Type type) {
+  return bufferization::ToTensorOp::create(
+      *this,
+      type ? type : memref::getTensorTypeFromMemRefType(buffer.getType()),
+      buffer,
+      /*restrict=*/true, /*writable=*/true);
 }
 
 //===----------------------------------------------------------------------===//

@@ -24,6 +24,20 @@ func.func @paged(%plan: !flashmsa.plan, %x: !data, %table: tensor<1x1xi32>) {
 
 !data = tensor<1x1x8x16xf16>
 
+func.func @precise(%plan: !flashmsa.plan, %x: !data, %lse: tensor<1x1x8xf32>) {
+  flashmsa.sharded %plan {
+    // expected-error @+1 {{cannot have flashmsa.precise on shards}}
+    %d:3 = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x {flashmsa.precise}
+        : (!data, !data, !data, !data, tensor<1x1x8xf32>, !data) -> (!data, !data, !data)
+    flashmsa.sharded_yield
+  }
+  return
+}
+
+// -----
+
+!data = tensor<1x1x8x16xf16>
+
 func.func @late(%first: !flashmsa.plan, %second: !flashmsa.plan, %x: !data) {
   %y = flashmsa.sharded %first -> !data {
     %out, %lse = flashmsa.attention %x, %x, %x : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)

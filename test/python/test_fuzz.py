@@ -80,13 +80,13 @@ class Program:
         unequal = [(usual(), usual()), (usual(), rng.randint(8, 64))]
         return rng.choice([(usual(),) * 2] * 3 + unequal * 2 + [(long, 70), (70, long)])
 
-    def run(self, rng, device, **options):
+    def run(self, rng, device):
         most = self.draw_lengths(rng)
         heads, kv_heads = rng.choice([(1, 1), (2, 2), (2, 1), (3, 1), (4, 2)])
         count = rng.randint(1, SEQUENCES if most[0] * most[1] * heads < 10**5 else 1)
-        q_shape, q_clauses = draw_side(rng, device, "q", self.q_kind, count, most[0])
-        kv_shape, kv_clauses = draw_side(rng, device, "kv", self.kv_kind, count, most[1])
-        options |= q_clauses | kv_clauses
+        q_shape, options = draw_side(rng, device, "q", self.q_kind, count, most[0])
+        kv_shape, clauses = draw_side(rng, device, "kv", self.kv_kind, count, most[1])
+        options |= clauses
         sizes = {"dim": self.dim, "value_dim": self.value_dim, "dtype": self.dtype}
         q = random_qkv(device, q_shape[1], batch=q_shape[0], heads=heads, **sizes)[0]
         _, k, v = random_qkv(device, kv_shape[1], batch=kv_shape[0], heads=kv_heads, **sizes)
@@ -131,19 +131,13 @@ def test_random_program(place, target, seed, pytestconfig):
     if target in SIMULATED and program.dtype == torch.float32:
         program.dim, program.value_dim = 5, 3  # Each product is a simulated access to memory.
     print(program)
-
-    def find_miss(case, **options):
+    misses = {}
+    for case in range(pytestconfig.getoption("cases")):
         torch.manual_seed(1000 * seed + case)
         try:
-            program.run(random.Random(f"{seed} {case}"), place, **options)
+            program.run(random.Random(f"{seed} {case}"), place)
         except AssertionError as miss:
-            return miss
-
-    cases = range(pytestconfig.getoption("cases"))
-    misses = {case: miss for case in cases if (miss := find_miss(case))}
-    if not misses:
-        return
+            misses[case] = miss
     report = "; ".join(f"{program.dtype}, case {case}: {miss!r}" for case, miss in misses.items())
-    if pytestconfig.getoption("programs") and not any(find_miss(x, precise=True) for x in misses):
-        pytest.xfail(f"needs precise=True: {report}")
-    raise AssertionError(report) from next(iter(misses.values()))
+    if misses:
+        raise AssertionError(report) from misses[min(misses)]

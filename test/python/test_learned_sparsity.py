@@ -62,13 +62,12 @@ def indexed_pairs(index_q, index_k, size, count):
 @pytest.mark.parametrize(
     ("length", "size", "heads", "dtype"),
     [
-        (70, 16, (6, 1, 2), torch.bfloat16),
-        pytest.param(70, 16, (4, 2, 2), torch.float32, marks=wide),
-        pytest.param(450, 64, (4, 2, 2), torch.bfloat16, marks=wide),
+        pytest.param(70, 16, (6, 1, 2), torch.bfloat16, marks=pytest.mark.sanitize),
+        pytest.param(70, 16, (4, 2, 2), torch.float32, marks=[wide, pytest.mark.sanitize]),
+        pytest.param(450, 64, (4, 2, 2), torch.bfloat16, marks=[wide, pytest.mark.sanitize]),
         pytest.param(700, 128, (32, 2, 2), torch.float16, marks=wide),
     ],
 )
-@pytest.mark.sanitize
 def test_indexed_attention(gpu, length, size, heads, dtype):
     q_heads, kv_heads, index_heads = heads
     q, k, v = random_qkv(gpu, length, batch=1, heads=q_heads, kv_heads=kv_heads, dtype=dtype)

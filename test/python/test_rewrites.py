@@ -92,6 +92,12 @@ def listed_blocks(rng, device, batch, heads, q_len, kv_len):
     return _plain(lambda b, h, i, j: (lists[b, i] == (j // 64)[..., None]).any(-1))
 
 
+def documents_or_global(rng, device, batch, heads, q_len, kv_len):
+    ids = _table(device, max(q_len, kv_len), density=0.02).cumsum(0)
+    keys = _table(device, kv_len, density=0.05)
+    return _plain(lambda b, h, i, j: (ids[i] == ids[j]) | keys[j])
+
+
 def window_or_chosen(rng, device, batch, heads, q_len, kv_len):
     keys = _table(device, q_len // 128 + 1, kv_len, density=0.1)
     blocks = _table(device, q_len, kv_len // 128 + 1, density=0.1)
@@ -99,16 +105,22 @@ def window_or_chosen(rng, device, batch, heads, q_len, kv_len):
 
 
 QUICK = [dilated, strided, global_columns, narrow_blocks, global_blocks, chosen_keys, chosen_blocks]
-FURTHER = [residues, chosen_keys_off_the_tiles, listed_blocks, window_or_chosen]
+FURTHER = [
+    residues,
+    chosen_keys_off_the_tiles,
+    listed_blocks,
+    documents_or_global,
+    window_or_chosen,
+]
 FAMILIES = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(x, marks=WIDE) for x in FURTHER)]
 )
 ALL_WIDE = pytest.mark.parametrize("family", [pytest.param(x, marks=WIDE) for x in QUICK + FURTHER])
 
 
-def _draw(family, seed, device, q_len=None, *, heads=2, kv_heads=1, dim=64, **further):
+def _draw(family, seed, device, q_len=None, *, most=None, heads=2, kv_heads=1, dim=64, **further):
     rng = random.Random(seed)
-    most = 1500 if device == "cuda" else 330
+    most = most or (1500 if device == "cuda" else 330)
     batch, kv_len = rng.randint(1, 2), rng.randint(1, most)
     q_len = q_len or rng.randint(65, most)
     torch.manual_seed(seed)
@@ -121,8 +133,15 @@ def _draw(family, seed, device, q_len=None, *, heads=2, kv_heads=1, dim=64, **fu
 @FAMILIES
 @pytest.mark.sanitize
 def test_results_and_gradients(gpu, family):
-    for seed in range(12 if gpu == "cuda" else 2):
-        operands, options, _ = _draw(family, seed, gpu)
+    for seed in range(2):
+        operands, options, _ = _draw(family, seed, gpu, most=330)
+        check_ragged(*operands, **options)
+
+
+@FAMILIES
+def test_longer_results_and_gradients(cuda, family):
+    for seed in range(12):
+        operands, options, _ = _draw(family, seed, cuda)
         check_ragged(*operands, **options)
 
 

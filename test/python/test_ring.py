@@ -234,6 +234,7 @@ def test_a_call_that_fails_on_one_rank_fails_on_all(odd, cause):
     [
         ({"k_scale": 2.0}, NotImplementedError, "takes no k_scale"),
         ({"cu_seqlens_q": torch.tensor([0, 16])}, ValueError, "both cu_seqlens_q and"),
+        ({"precise": True}, NotImplementedError, "leave out precise=True"),
         ({"block_size": 0}, ValueError, "block_size is 0"),
         ({"plan": 1}, TypeError, "must come from plan_attention"),
         ({"causal": True}, TypeError, "unexpected keyword argument 'causal'"),

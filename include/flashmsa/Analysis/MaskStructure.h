@@ -30,8 +30,17 @@ public:
   /// comparisons of sums, so that a row of it is a few runs.
   bool isLinear(Value flag) const;
 
-  /// Whether the predicate has two bounds on the distance of a pair.
-  bool hasWindow() const;
+  /// Whether `value` comes from a read that depends on each of `coordinates`.
+  bool readsTable(Value value, ArrayRef<Coordinate> coordinates = {}) const;
+
+  bool seesBothSides(Value value) const {
+    return dependsOn(value, Coordinate::Row) &&
+           dependsOn(value, Coordinate::Column);
+  }
+
+  /// Whether the predicate compares the two sides twice, as a window does, or
+  /// for equality. A mask with a single ordering of them is dense.
+  bool hasBand() const;
 
   /// A value that sees a coordinate only as ⌊`dividend` / `size`⌋. The dividend
   /// is the coordinate, plus something that is the same for all pairs.

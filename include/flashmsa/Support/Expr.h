@@ -125,6 +125,13 @@ public:
 
   /// A contiguous buffer with the axes of `sizes`, then those of `inner`.
   Value allocate(ArrayRef<Expr> sizes, ArrayRef<int64_t> inner, Type element);
+  /// A contiguous buffer for a tensor of `type`, given a size for each axis.
+  Value allocateFor(Type type, ArrayRef<Expr> sizes);
+  /// The same with any strides, so that a caller's buffer can take its place.
+  /// It has no layout until --flashmsa-results-to-arguments has chosen one.
+  Value allocateResult(Type type, ArrayRef<Expr> sizes);
+  /// Gives up `buffer` as a tensor, of `type` if there is one.
+  Value toTensor(Value buffer, Type type = {});
 
   /// Gives the operands of an elementwise op one shape. Scalars need nothing.
   virtual void unifyShapes(MutableArrayRef<Expr> operands) {}
@@ -175,6 +182,13 @@ Expr countBits(Expr word);
 /// SplitMix64's finaliser: each bit of the result depends on all of the i64
 /// `x`.
 Expr scramble(Expr x);
+
+/// The buffer type that has the shape and the elements of `type`, and any
+/// layout.
+MemRefType withAnyStrides(Type type);
+
+/// The bytes of a number, or of each element of a shaped type.
+int64_t getByteWidth(Type type);
 
 } // namespace mlir::flashmsa
 

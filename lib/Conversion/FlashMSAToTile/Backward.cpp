@@ -22,7 +22,7 @@
 //
 // In a row with one key, O is that key's V and needs no rounding, unless a
 // weight region has scaled it. Such an op has that kernel too, but only for the
-// partial tiles, in which rows of few keys lie.
+// partial tiles, in which a mask leaves rows few keys.
 //
 //===----------------------------------------------------------------------===//
 
@@ -117,8 +117,12 @@ static Kernel plan(Kernel kernel, const Problem &p, ChooseShape chooseShape) {
       .products = kernel.needsDp() ? 2 : 1,
       .transposes = holdsKeys ? kernel.makes(kDq) : 2 * kernel.makes(kDk),
       .runsScalarCode = p.runsScalarCode,
-      .keepsValues = p.weight || !Scores::isLinear(p),
+      .keptBytes = p.weight || !Scores::isLinear(p) ? 2 : 0,
       .streamsRows = holdsKeys};
+  // Beside a share of dQ, P before and after a weight region are both live in
+  // f32.
+  if (p.weight && holdsKeys && kernel.makes(kDq))
+    footprint.keptBytes = 4;
   if (kernel.needsDp())
     footprint.held.push_back(value);
   kernel.choice = chooseShape(footprint);
@@ -263,7 +267,7 @@ void Backward::holdKeys(const Kernel &kernel) {
   // cache has room for only one head's.
   const MaskStructure *mask = p.mask.structure.get();
   bool startTogether =
-      !mask || (mask->isLinear(mask->getResult()) && !mask->hasWindow());
+      !mask || (mask->isLinear(mask->getResult()) && !mask->hasBand());
   Loops loops(matrix, shape, {.descends = true, .interleaves = startTogether});
   Parts parts(loops,
               llvm::map_to_vector(sums, [](Sum x) { return x.columns; }));
@@ -396,13 +400,15 @@ void Backward::holdQueries(const Kernel &kernel,
       whole =
           whole + e.make<math::ExpOp>(sink - levels * RowStatistics::kDepth);
     // Where the weights do not sum to 1, the row has keys that are not here.
-    constexpr double kRounding = 1e-4;
-    Expr exact = sums[1] * (2 - whole); // near 1, 2 - x is 1 / x
+    // The sum carries the rounding of the log-sum-exp.
+    Expr rounding = clamp(abs(levels) * (RowStatistics::kDepth * 0x1p-21),
+                          p.element.isF32() ? 0x1p-18 : 1e-4, 0.25);
+    Expr exact = sums[1] / whole;
     if (lseGrad)
       exact = exact -
               loadColumn(lseGrad, p.queries.forStore(corner.batch, corner.head,
                                                      corner.row));
-    e.store(select(abs(whole - 1) < kRounding, exact, baselines),
+    e.store(select(abs(whole - 1) < rounding, exact, baselines),
             rows->baselines, statistics);
   });
   if (parts)
@@ -444,8 +450,8 @@ void Backward::invert(const Kernel &kernel, Shape shape) {
 
 SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
   auto allocateLike = [&](Value operand, Value result) {
-    return allocateResult(e, cast<RankedTensorType>(result.getType()),
-                          getSizes(e, toBuffer(e, operand)));
+    return e.allocateResult(result.getType(),
+                            getSizes(e, toBuffer(e, operand)));
   };
   dq = allocateLike(op.getQuery(), op.getQueryGrad());
   dk = allocateLike(op.getKey(), op.getKeyGrad());
@@ -497,7 +503,9 @@ SmallVector<Value> flashmsa::emitBackward(AttentionBackwardOp op,
                                           const Problem &problem,
                                           ChooseShape chooseShape) {
   SmallVector<Kernel> kernels;
-  if (op.isPrecise() || problem.weight)
+  // An O of f32 has no more error than that kernel's test for whole rows.
+  if (problem.element.isF32() ? op->hasAttr(kPreciseAttrName)
+                              : op.isPrecise() || problem.weight)
     kernels.push_back(
         plan({kBaselines, problem.dims.padded()}, problem, chooseShape));
   kernels.append(split(problem, op.getDeterministic(), chooseShape));

@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -15,23 +16,20 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-/// Each point of these loops takes this many queries, so that its loads
-/// overlap.
-constexpr int64_t kRowsAtOnce = 8;
-
-/// Runs `body` for every `kRowsAtOnce`th query in the tiles of `axis`, and for
+/// Runs `body` for every `length`th query in the tiles of `axis`, and for
 /// each point below `inner`.
 static void
-forEachRun(const Problem &p, const TiledAxis &axis, Expr inner,
+forEachRun(const Problem &p, const TiledAxis &axis, int64_t length,
+           int64_t inner,
            function_ref<void(Expr b, Expr head, Expr first, Expr n)> body) {
-  int64_t runs = axis.size / kRowsAtOnce;
+  int64_t runs = axis.size / length;
   // Heads are often neighbours in memory, and a run is long enough if they are
   // not.
   Exprs extents = {axis.getLayers(), axis.getEntriesInLayer() * runs, p.heads,
-                   inner};
+                   p.e.index(inner)};
   p.e.parallel(extents, [&](ArrayRef<Expr> at) {
     TiledAxis::Place place = axis.locate({at[0], udiv(at[1], runs)});
-    Expr first = place.tile * axis.size + urem(at[1], runs) * kRowsAtOnce;
+    Expr first = place.tile * axis.size + urem(at[1], runs) * length;
     p.e.when(place.exists, [&] { body(place.batch, at[2], first, at[3]); });
   });
 }
@@ -44,6 +42,8 @@ Exprs RowStatistics::locate(Expr b, Expr head, Expr query) const {
 RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
                                           const Problem &p, int64_t padding,
                                           QuerySums *sums) {
+  // A warp takes this many queries, so that its loads overlap.
+  constexpr int64_t kRowsAtOnce = 8, kLanes = 32;
   Emitter &e = p.e;
   Value output = toBuffer(e, op.getOutput()), lse = toBuffer(e, op.getLse());
   Value outputGrad = toBuffer(e, op.getOutputGrad());
@@ -54,12 +54,17 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
   RowStatistics rows{axis, e.allocate(sizes, {}, e.getF32Type()),
                      e.allocate(sizes, {}, e.getF32Type())};
 
-  // With one element in each load, addresses take longer than memory.
-  int64_t run = std::gcd(p.dims.value, p.dims.value > 64 ? 4 : 2);
-  Expr hasRuns = e.i1(run > 1) & canLoadRuns(e, output, run) &
-                 canLoadRuns(e, outputGrad, run);
+  // With few elements in each load, addresses take longer than memory. Where a
+  // row then has too few runs for all lanes, teams of them share out the rows.
+  int64_t run =
+      std::gcd(p.dims.value, getElementTypeOrSelf(output).isF32() ? 4 : 8);
+  int64_t runs = p.dims.value / run;
+  int64_t teams = llvm::bit_floor<uint64_t>(
+      std::clamp<int64_t>(kLanes / runs, 1, kRowsAtOnce));
+  Expr hasRuns = e.i1(run > 1) & hasAlignedRuns(e, output, run) &
+                 hasAlignedRuns(e, outputGrad, run);
 
-  forEachRun(p, axis, e.index(1), [&](Expr b, Expr head, Expr first, Expr) {
+  forEachRun(p, axis, kRowsAtOnce, 1, [&](Expr b, Expr head, Expr first, Expr) {
     Expr last = p.queries.getSpan(b) - 1;
     auto getRow = [&](Expr query) {
       return p.queries.getIndices(b, head, min(query, last));
@@ -68,22 +73,23 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
     auto multiply = [&](bool isWide) {
       Emitter::Combiner sum{e.f32(0), operator+ };
       auto step = [&](Expr nth) {
+        Expr team = teams > 1 ? udiv(nth, runs) : e.index(0);
         Exprs dots;
-        for (int64_t n : llvm::seq(kRowsAtOnce)) {
-          Exprs at = getRow(first + n);
-          at.push_back(nth * run);
+        for (int64_t n = 0; n < kRowsAtOnce; n += teams) {
+          Exprs at = getRow(first + n + team);
+          at.push_back((nth - team * runs) * run);
           Exprs x = loadRun(output, at, run, isWide),
                 y = loadRun(outputGrad, at, run, isWide);
           Expr dot = x[0] * y[0];
           for (int64_t k : llvm::seq<int64_t>(1, run))
             dot = fma(x[k], y[k], dot);
-          dots.push_back(dot);
+          for (int64_t k : llvm::seq(teams))
+            dots.push_back(select(eq(team, k), dot, 0));
         }
         return dots;
       };
-      return e.parallelReduce(p.dims.value / run,
-                              SmallVector<Emitter::Combiner>(kRowsAtOnce, sum),
-                              step);
+      return e.parallelReduce(
+          teams * runs, SmallVector<Emitter::Combiner>(kRowsAtOnce, sum), step);
     };
     Exprs dots = e.ifElse(
         hasRuns, [&] { return multiply(true); },
@@ -175,31 +181,58 @@ void QuerySums::add(Expr tile, Expr batch, Expr head, Expr firstQuery) {
   tile::AccumulateOp::create(p.e, tile, sums, toValues({layer, head, index}));
 }
 
+/// A point takes a run of features of two queries whose sums lie together. With
+/// fewer elements, addresses take longer than memory.
 void QuerySums::finish(Value gradient) {
+  constexpr int64_t kFeatures = 8;
   Emitter &e = p.e;
-  auto convert = [&](Expr b, Expr head, Expr first, Expr feature) {
-    auto [layer, index] = axis.getEntry(b, udiv(first, axis.size));
-    Expr owned = p.queries.getSpan(b), used = p.queries.getLength(b);
-    Exprs values;
-    for (int64_t n : llvm::seq(kRowsAtOnce)) {
-      Expr row = urem(first, axis.size) + n, column = feature;
-      if (transposed)
-        std::swap(row, column);
-      Expr offset = tile::getAccumulatedOffset(row, column, shape.columns);
-      values.push_back(loadElement(sums, {layer, head, index, offset}) *
-                       p.scale);
-      if (p.queries.hasUnusedRows())
-        values.back() = select(first + n < used, values.back(), 0);
-    }
-    Address at = p.queries.forStore(b, head, first);
-    for (auto [n, value] : llvm::enumerate(values))
-      e.when(first + n < owned, [&] {
-        storeElement(value, gradient,
-                     {at.indices[kBatch], head,
-                      at.indices[kLength] + n * at.step, feature});
+  int64_t pairs = transposed ? 4 : 8, apart = transposed ? 1 : 8,
+          together = transposed ? 2 : 4;
+  auto locate = [&](Expr row, Expr column) {
+    if (transposed)
+      std::swap(row, column);
+    return tile::getAccumulatedOffset(row, column, shape.columns);
+  };
+  Expr hasRuns = e.i1(p.dims.key % kFeatures == 0) &
+                 hasAlignedRuns(e, gradient, kFeatures);
+
+  auto convert = [&](Expr b, Expr head, Expr start, Expr n) {
+    Expr first = start + urem(n, pairs) * (transposed ? 2 : 1),
+         feature = udiv(n, pairs) * kFeatures;
+    auto [layer, index] = axis.getEntry(b, udiv(start, axis.size));
+    Expr corner = locate(urem(first, axis.size), feature);
+    std::array<Exprs, 2> rows;
+    for (int64_t row : {0, 1})
+      for (int64_t k : llvm::seq(kFeatures)) {
+        Expr offset = locate(e.index(row * apart), e.index(k));
+        auto load = memref::LoadOp::create(
+            e, sums, toValues({layer, head, index, corner + offset}));
+        // This lets LLVM join the loads.
+        load.setAlignment(
+            std::gcd(getConstantIntValue(offset).value_or(1), together) *
+            sizeof(float));
+        Expr value = e(load) * p.scale;
+        if (p.queries.hasUnusedRows())
+          value =
+              select(first + row * apart < p.queries.getLength(b), value, 0);
+        rows[row].push_back(value);
+      }
+    for (int64_t row : {0, 1})
+      e.when(first + row * apart < p.queries.getSpan(b), [&] {
+        Exprs at = p.queries.getIndices(b, head, first + row * apart);
+        at.push_back(feature);
+        e.when(hasRuns, [&] { storeRun(rows[row], gradient, at); });
+        e.when(~hasRuns, [&] {
+          for (Expr value : rows[row]) {
+            e.when(at.back() < p.dims.key,
+                   [&] { storeElement(value, gradient, at); });
+            at.back() = at.back() + 1;
+          }
+        });
       });
   };
-  forEachRun(p, axis, e.index(p.dims.key), convert);
+  forEachRun(p, axis, 2 * pairs,
+             pairs * llvm::divideCeilSigned(p.dims.key, kFeatures), convert);
 }
 
 ListedSums::ListedSums(Emitter &e, Value gradient, int64_t height, Expr factor)

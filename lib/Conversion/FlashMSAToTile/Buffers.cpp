@@ -11,17 +11,12 @@
 using namespace mlir;
 using namespace mlir::flashmsa;
 
-static Type getStridedType(Type tensor) {
-  return bufferization::getMemRefTypeWithFullyDynamicLayout(
-      cast<TensorType>(tensor));
-}
-
 Value flashmsa::toBuffer(Emitter &e, Value tensor) {
   if (!isa<TensorType>(tensor.getType()))
     return tensor;
   if (auto made = tensor.getDefiningOp<bufferization::ToTensorOp>())
     return made.getBuffer();
-  return bufferization::ToBufferOp::create(e, getStridedType(tensor.getType()),
+  return bufferization::ToBufferOp::create(e, withAnyStrides(tensor.getType()),
                                            tensor, /*read_only=*/true);
 }
 
@@ -48,19 +43,25 @@ Exprs flashmsa::getSizes(Emitter &e, Value buffer) {
   return sizes;
 }
 
-static int64_t getElementBytes(Value buffer) {
-  return getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
-
-Expr flashmsa::canLoadRuns(Emitter &e, Value buffer, int64_t count) {
+Expr flashmsa::hasAlignedRuns(Emitter &e, Value buffer, int64_t count) {
   auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
   Expr steps = e(layout.getOffset());
   for (Value stride : layout.getStrides().drop_back())
     steps = steps | e(stride);
-  int64_t bytes = getElementBytes(buffer);
+  int64_t bytes = getByteWidth(buffer.getType());
   Expr address = e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer);
   return eq(e(layout.getStrides().back()), 1) &
          eq(urem(address | steps * bytes, count * bytes), 0);
+}
+
+/// `buffer`, with a type that says that its last stride is 1.
+static Value viewRows(Emitter &e, Value buffer) {
+  auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
+  SmallVector<OpFoldResult> strides = layout.getConstifiedMixedStrides();
+  strides.back() = e.getIndexAttr(1);
+  return memref::ReinterpretCastOp::create(
+      e, layout.getBaseBuffer(), layout.getConstifiedMixedOffset(),
+      layout.getConstifiedMixedSizes(), strides);
 }
 
 Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
@@ -72,19 +73,25 @@ Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
       return loadElement(buffer, element);
     });
   Emitter &e = at.front().getEmitter();
-  auto layout = memref::ExtractStridedMetadataOp::create(e, buffer);
-  SmallVector<OpFoldResult> strides = layout.getConstifiedMixedStrides();
-  strides.back() = e.getIndexAttr(1);
-  Value view = memref::ReinterpretCastOp::create(
-      e, layout.getBaseBuffer(), layout.getConstifiedMixedOffset(),
-      layout.getConstifiedMixedSizes(), strides);
   auto load = vector::LoadOp::create(
-      e, VectorType::get({count}, getElementTypeOrSelf(buffer)), view,
-      toValues(at));
-  load.setAlignment(count * getElementBytes(buffer));
+      e, VectorType::get({count}, getElementTypeOrSelf(buffer)),
+      viewRows(e, buffer), toValues(at));
+  load.setAlignment(count * getByteWidth(buffer.getType()));
   return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t n) {
     return e.make<vector::ExtractOp>(load, n).to(e.getF32Type());
   });
+}
+
+void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer,
+                        ArrayRef<Expr> at) {
+  Emitter &e = at.front().getEmitter();
+  Type element = getElementTypeOrSelf(buffer);
+  Value run = vector::FromElementsOp::create(
+      e, VectorType::get({std::ssize(values)}, element),
+      llvm::map_to_vector(values,
+                          [&](Expr x) -> Value { return x.to(element); }));
+  vector::StoreOp::create(e, run, viewRows(e, buffer), toValues(at))
+      .setAlignment(values.size() * getByteWidth(buffer.getType()));
 }
 
 Expr flashmsa::loadElement(Value buffer, ArrayRef<Expr> at) {
@@ -113,22 +120,6 @@ void flashmsa::forEachElement(Emitter &e, Value buffer,
   Exprs extents = {e.index(1)};
   extents.append(getSizes(e, buffer));
   e.parallel(extents, [&](ArrayRef<Expr> at) { body(at.drop_front()); });
-}
-
-Value flashmsa::allocateResult(Emitter &e, RankedTensorType type,
-                               ArrayRef<Expr> sizes) {
-  SmallVector<Value> dynamicSizes;
-  for (auto [axis, size] : llvm::enumerate(sizes))
-    if (type.isDynamicDim(axis))
-      dynamicSizes.push_back(size);
-  Value buffer = memref::AllocOp::create(
-      e, MemRefType::get(type.getShape(), type.getElementType()), dynamicSizes);
-  return memref::CastOp::create(e, getStridedType(type), buffer);
-}
-
-Value flashmsa::toTensor(Emitter &e, RankedTensorType type, Value buffer) {
-  return bufferization::ToTensorOp::create(e, type, buffer, /*restrict=*/true,
-                                           /*writable=*/true);
 }
 
 LogicalResult flashmsa::bufferizeTables(AttentionOpInterface op) {

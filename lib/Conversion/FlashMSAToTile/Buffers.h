@@ -16,9 +16,11 @@ Value toBuffer(Emitter &e, Value tensor);
 Exprs getSizes(Emitter &e, Value buffer);
 
 /// Whether each row is made of aligned runs of `count` neighbouring elements.
-Expr canLoadRuns(Emitter &e, Value buffer, int64_t count);
+Expr hasAlignedRuns(Emitter &e, Value buffer, int64_t count);
 /// Neighbouring elements as f32. Only such a run can be loaded `atOnce`.
 Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count, bool atOnce);
+/// Stores such a run at once, converted to the buffer's type.
+void storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at);
 
 /// An element of a buffer of floats, as f32.
 Expr loadElement(Value buffer, ArrayRef<Expr> at);
@@ -32,13 +34,6 @@ void storeWord(Expr word, Value buffer, ArrayRef<Expr> at);
 /// Emits a parallel loop over the indices of `buffer`.
 void forEachElement(Emitter &e, Value buffer,
                     function_ref<void(ArrayRef<Expr>)> body);
-
-/// A new buffer for a tensor of `type`. Its own type allows any strides, so
-/// that a caller's buffer can take its place.
-Value allocateResult(Emitter &e, RankedTensorType type, ArrayRef<Expr> sizes);
-
-/// Gives up `buffer`, from `allocateResult`, as a tensor.
-Value toTensor(Emitter &e, RankedTensorType type, Value buffer);
 
 /// Makes the regions of `op` read buffers where they read tensors. Fails, with
 /// an error, if they still hold a named mask or another use of a tensor.

@@ -44,8 +44,7 @@ static void limit(int64_t &size, Operation *op, StringRef name,
 static void replace(Emitter &e, Operation *op, ArrayRef<Value> buffers) {
   for (auto [result, buffer] : llvm::zip(op->getResults(), buffers))
     if (buffer)
-      result.replaceAllUsesWith(
-          toTensor(e, cast<RankedTensorType>(result.getType()), buffer));
+      result.replaceAllUsesWith(e.toTensor(buffer, result.getType()));
   op->erase();
 }
 

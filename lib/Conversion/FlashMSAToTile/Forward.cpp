@@ -117,7 +117,7 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
                   held == Held::Queries && !p.weight;
   Type element =
       p.elementBytes == 1 && !isNarrow ? p.e.getF16Type() : p.element;
-  int64_t operandBytes = element.getIntOrFloatBitWidth() / 8;
+  int64_t operandBytes = getByteWidth(element);
   HeadDims dims = p.dims.padded(32 / operandBytes);
   tile::Shape shape = chooseShape({.held = {dims.key},
                                    .streamed = {dims.key, dims.value},
@@ -260,12 +260,12 @@ SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,
   Forward forward{p,
                   chooseShape,
                   slack,
-                  {allocateResult(e, op.getOutput().getType(), sizes)},
+                  {e.allocateResult(op.getOutput().getType(), sizes)},
                   {}};
   SmallVector<Placement::Result> results = {forward.output};
   if (!op.getLse().use_empty()) {
     sizes.pop_back();
-    forward.lse = {allocateResult(e, op.getLse().getType(), sizes), -INFINITY};
+    forward.lse = {e.allocateResult(op.getLse().getType(), sizes), -INFINITY};
     results.push_back(forward.lse);
   }
 

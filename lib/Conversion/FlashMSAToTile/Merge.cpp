@@ -32,7 +32,7 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
     return mean;
   };
 
-  Value output = allocateResult(e, op.getOutput().getType(), sizes), lse;
+  Value output = e.allocateResult(op.getOutput().getType(), sizes), lse;
   // A point takes several features, which share their weights and whose loads
   // overlap. Past the end it repeats the last.
   constexpr int64_t kAtOnce = 4;
@@ -49,7 +49,7 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
       storeElement(value, output, at);
   });
   if (!op.getLse().use_empty()) {
-    lse = allocateResult(e, op.getLse().getType(), rows);
+    lse = e.allocateResult(op.getLse().getType(), rows);
     e.parallel(rows, [&](ArrayRef<Expr> at) {
       storeElement(join(at).getLse(), lse, at);
     });

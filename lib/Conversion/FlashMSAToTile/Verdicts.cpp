@@ -38,7 +38,7 @@ struct VerdictsPass : flashmsa::impl::FlashMSAVerdictsBase<VerdictsPass> {
         SmallVector<int64_t>(4, ShapedType::kDynamic), i8);
     Exprs extents = {batches, tiling.heads, tiling.rows.getMostTiles(),
                      tiling.columns.getMostTiles()};
-    Value verdicts = allocateResult(e, type, extents);
+    Value verdicts = e.allocateResult(type, extents);
     e.parallel(extents, [&](ArrayRef<Expr> at) {
       // A kernel asks about a group before it asks about a tile in it.
       Expr first = at[3] - urem(at[3], TilePlan::kGroup);
@@ -48,7 +48,7 @@ struct VerdictsPass : flashmsa::impl::FlashMSAVerdictsBase<VerdictsPass> {
       Expr code = select(live & verdict.some, verdict.all.to(i8) + 1, 0);
       memref::StoreOp::create(e, code, verdicts, toValues(at));
     });
-    return toTensor(e, type, verdicts);
+    return e.toTensor(verdicts, type);
   }
 
   LogicalResult rewrite(func::FuncOp function) {

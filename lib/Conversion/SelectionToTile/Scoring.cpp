@@ -55,10 +55,10 @@ Value replaceWithBuffer(Emitter &e, Value result, ArrayRef<Expr> sizes) {
     if (ShapedType::isStatic(known))
       check(result.getDefiningOp(), eq(size, known),
             "a result's type has the wrong size along axis " + Twine(axis));
-  Value buffer = allocateResult(e, type, sizes);
+  Value buffer = e.allocateResult(type, sizes);
   OpBuilder::InsertionGuard guard(e);
   e.setInsertionPointAfterValue(result);
-  result.replaceAllUsesWith(toTensor(e, type, buffer));
+  result.replaceAllUsesWith(e.toTensor(buffer, type));
   return buffer;
 }
 

@@ -82,14 +82,14 @@ static Expr loadStored(const Buffer &buffer, Value address, int64_t count) {
   Type element = getStoredType(buffer.element);
   Type type = count == 1 ? element : VectorType::get({count}, element);
   return buffer.pointer.getEmitter()
-      .make<LLVM::LoadOp>(type, address, element.getIntOrFloatBitWidth() / 8)
+      .make<LLVM::LoadOp>(type, address, getByteWidth(element))
       .to(buffer.element);
 }
 
 static void storeAt(const Buffer &buffer, Expr value, Value address) {
   Type element = getStoredType(buffer.element);
   LLVM::StoreOp::create(value.getEmitter(), value.to(element), address,
-                        element.getIntOrFloatBitWidth() / 8);
+                        getByteWidth(element));
 }
 
 Expr Buffer::read(Expr row, Expr column) const {

@@ -211,8 +211,7 @@ SmallVector<Type> lockstep::getChunkTypes(const Kernel &kernel, Value ring) {
     return {getWordsType(tile.getContext(), kChunkBytes)};
   SmallVector<Type> types;
   Share share(kernel, getLandedTile(ring));
-  int64_t bytes =
-      share.chunkElements * tile.getElementType().getIntOrFloatBitWidth() / 8;
+  int64_t bytes = share.chunkElements * getByteWidth(tile.getElementType());
   share.forEach([&](int64_t, int64_t) {
     types.push_back(getWordsType(tile.getContext(), bytes));
   });

@@ -61,8 +61,7 @@ static int constrainHolding(const Chip &chip, const Footprint &f, int wish) {
 
 int64_t Plan::countRegisters() const {
   int64_t columns = f->accumulated + f->products * shape.columns;
-  if (f->keepsValues)
-    columns += shape.columns / 2;
+  columns += shape.columns * f->keptBytes / 4;
   // The tile that a transposing step multiplies again stays in shared memory.
   // Around scalar code, LLVM's AMD back end reads a held tile ahead anyway.
   if (holdsInRegisters ||

@@ -10,19 +10,12 @@ using namespace mlir;
 using namespace mlir::flashmsa;
 using namespace mlir::flashmsa::lockstep;
 
-static int64_t countElementBytes(Type tile) {
-  auto shared = dyn_cast<tile::SharedType>(tile);
-  Type element = shared ? shared.getElementType()
-                        : cast<ShapedType>(tile).getElementType();
-  return element.getIntOrFloatBitWidth() / 8;
-}
-
 int64_t lockstep::getSharedBytes(Type tile) {
-  return getSharedBytes(tile::getShape(tile), countElementBytes(tile));
+  return getSharedBytes(tile::getShape(tile), tile::getElementBytes(tile));
 }
 
 Slabs::Slabs(Type tile, Swizzle widest)
-    : shape(tile::getShape(tile)), elementBytes(countElementBytes(tile)),
+    : shape(tile::getShape(tile)), elementBytes(tile::getElementBytes(tile)),
       swizzle(widest) {
   if (shape.rows > 1)
     swizzle.slabBytes =

@@ -52,6 +52,7 @@ static void redirect(memref::LoadOp load, Type tile, int64_t threads) {
       rowRegister * Fragment::getRegisters(tile).columns + columnRegister;
   last.set(
       (reg * threads + rowThread + columnThread).toUnsigned(e.getIndexType()));
+  load.removeAlignmentAttr();
 }
 
 /// The order does not matter to the ops that together clear a buffer.

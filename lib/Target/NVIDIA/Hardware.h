@@ -53,12 +53,7 @@ constexpr int64_t getSharedBytes(tile::Shape tile) {
 constexpr tile::Shape inPairs(tile::Shape shape, int64_t elementBytes) {
   return {shape.rows, elementBytes == 1 ? shape.columns / 2 : shape.columns};
 }
-inline int64_t getElementBytes(Type tile) {
-  auto shared = dyn_cast<tile::SharedType>(tile);
-  Type element = shared ? shared.getElementType()
-                        : cast<ShapedType>(tile).getElementType();
-  return element.getIntOrFloatBitWidth() / 8;
-}
+using tile::getElementBytes;
 inline tile::Shape getStoredShape(Type tile) {
   return inPairs(tile::getShape(tile), getElementBytes(tile));
 }

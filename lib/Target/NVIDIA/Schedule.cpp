@@ -83,8 +83,8 @@ static int64_t getRegisters(const Footprint &f, Shape shape) {
 static bool fitsRegisters(const Footprint &f, Shape shape, bool withHeld) {
   int64_t registers =
       kSpareRegisters + f.accumulated / 2 + f.products * shape.columns / 2;
-  if (f.products == 1 || f.keepsValues)
-    registers += shape.columns * f.operandBytes / 8;
+  registers +=
+      shape.columns * (f.products == 1 ? f.operandBytes : f.keptBytes) / 8;
   if (withHeld)
     registers += std::reduce(f.held.begin(), f.held.end()) / 4;
   return registers <= getRegisters(f, shape);

@@ -20,7 +20,10 @@ class FlashMSA(torch.nn.Module):
         score_mod: As for `attention`. If it is a module, its parameters are this one's too.
         scale: 1/√head_dim by default.
         dropout_p: The share of the weights to drop in training mode.
+        precise: As for `attention`.
     """
+
+    precise = False  # for a module that was pickled without it
 
     def __init__(
         self,
@@ -31,6 +34,7 @@ class FlashMSA(torch.nn.Module):
         score_mod: ScoreFunction | None = None,
         scale: float | None = None,
         dropout_p: float = 0,
+        precise: bool = False,
     ) -> None:
         super().__init__()
         if not 1 <= head_dim <= MAX_HEAD_DIM:
@@ -40,7 +44,7 @@ class FlashMSA(torch.nn.Module):
         if mask is not None:
             check_mask_function(mask)
         self.head_dim, self.causal, self.scale, self.dropout_p = head_dim, causal, scale, dropout_p
-        self.mask, self.score_mod = mask, score_mod
+        self.mask, self.score_mod, self.precise = mask, score_mod, precise
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, is_causal: bool | None = None) -> Tensor:
         """`is_causal` takes the place of `causal` for this call."""
@@ -56,6 +60,7 @@ class FlashMSA(torch.nn.Module):
             score_mod=self.score_mod,
             scale=self.scale,
             dropout_p=self.dropout_p if self.training else 0,
+            precise=self.precise,
         )
 
     def extra_repr(self) -> str:

@@ -23,6 +23,7 @@ def top_k_attention(
     mask: MaskFunction | Tensor | None = None,
     scale: float | None = None,
     deterministic: bool = False,
+    precise: bool = False,
     return_lse: bool = False,
     **sequences: Unpack[Sequences],
 ) -> Result:
@@ -33,7 +34,7 @@ def top_k_attention(
     """
     bounds = find_top_k(q, k, count, mask=mask, scale=scale, **sequences)
     options = {"mask": mask, "scale": scale, "deterministic": deterministic, **sequences}
-    return attend_top_k(q, k, v, bounds, return_lse=return_lse, **options)
+    return attend_top_k(q, k, v, bounds, precise=precise, return_lse=return_lse, **options)
 
 
 @between_graphs

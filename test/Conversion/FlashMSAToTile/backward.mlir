@@ -1,5 +1,11 @@
 // RUN: msa-opt %s --split-input-file --flashmsa-tile --canonicalize --verify-diagnostics | FileCheck %s
 
+// The kernels write straight to the caller's buffers.
+// RUN: msa-opt %S/../../Dialect/Tile/Inputs/backward.mlir --flashmsa-to-nvvm -o /dev/null \
+// RUN:   --mlir-print-ir-after=flashmsa-results-to-arguments 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=OWNED --implicit-check-not=memref.copy
+// OWNED: flashmsa.result
+
 !t = tensor<?x?x?x64xf16>
 !lse = tensor<?x?x?xf32>
 
@@ -55,5 +61,37 @@ func.func @window(%x: !t, %lse: !lse) -> (!t, !t, !t) {
 func.func @deterministic(%x: !t, %lse: !lse) -> (!t, !t, !t) {
   %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x deterministic
       : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
+  return %dq, %dk, %dv : !t, !t, !t
+}
+
+// -----
+
+!t = tensor<?x?x?x64xf16>
+!lse = tensor<?x?x?xf32>
+
+// A first kernel, of two products, takes dO·O from the weights.
+// CHECK-LABEL: func @precise
+// CHECK:         tile.stream
+// CHECK-NOT:     partial_only
+// CHECK-COUNT-2: tile.dot
+// CHECK-NOT:     tile.dot
+// CHECK:         tile.kernel
+// CHECK-COUNT-5: tile.dot
+func.func @precise(%x: !t, %lse: !lse) -> (!t, !t, !t) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x {flashmsa.precise}
+      : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
+  return %dq, %dk, %dv : !t, !t, !t
+}
+
+// A weight region has it for partial tiles.
+// CHECK-LABEL: func @weight
+// CHECK:         tile.stream{{.*}} {partial_only}
+// CHECK-COUNT-2: tile.dot
+// CHECK-NOT:     tile.dot
+// CHECK:         tile.kernel
+func.func @weight(%x: !t, %lse: !lse, %w: f32) -> (!t, !t, !t) {
+  %dq, %dk, %dv = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x weight(%b, %h, %i, %j) {
+    flashmsa.yield %w : f32
+  } : (!t, !t, !t, !t, !lse, !t) -> (!t, !t, !t)
   return %dq, %dk, %dv : !t, !t, !t
 }

@@ -157,6 +157,10 @@ LogicalResult AttentionOp::verify() {
   if (failed(verifyForward(*this)) ||
       failed(verifyClauses(*this, getScaleAndClauses().size() - hasScale)))
     return failure();
+  if ((*this)->hasAttr(kPreciseAttrName))
+    return emitOpError() << "has " << kPreciseAttrName
+                         << ", which is for its backward op; use "
+                            "--flashmsa-derive-backward=precise";
   if (Attribute queries = (*this)->getDiscardableAttr(kQueriesAttrName)) {
     auto name = dyn_cast<StringAttr>(queries);
     if (!name || (name != "short" && name != "long"))

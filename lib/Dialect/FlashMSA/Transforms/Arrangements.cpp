@@ -3,10 +3,7 @@
 #include "flashmsa/Dialect/FlashMSA/Transforms/Rewrites.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::flashmsa {
 
@@ -50,36 +47,24 @@ void setArrangement(AttentionOpInterface op, Arrangement arrangement) {
                       kArrangementNames[llvm::to_underlying(arrangement)]));
 }
 
-static bool isTableRead(Operation *op) {
-  return isa<tensor::ExtractOp, memref::LoadOp>(op);
-}
-
-static bool seesBothSides(const MaskStructure &mask, Value value) {
-  return mask.dependsOn(value, Coordinate::Row) &&
-         mask.dependsOn(value, Coordinate::Column);
-}
-
 static bool readsMatrix(const MaskStructure &mask, Value term) {
-  return llvm::any_of(mask.getSlice(term), [&](Operation *op) {
-    return isTableRead(op) && seesBothSides(mask, op->getResult(0));
-  });
+  return mask.readsTable(term, {Coordinate::Row, Coordinate::Column});
 }
 
 /// Whether `term` looks for one side in a list that belongs to the other: in a
 /// loop, or with several tests for equality. One such test, as for documents,
 /// keeps runs of neighbours.
 static bool searchesList(const MaskStructure &mask, Value term) {
-  SmallVector<Operation *> slice = mask.getSlice(term);
   int64_t tests = 0;
-  for (Operation *op : slice) {
-    if (op->getNumResults() == 0 || !seesBothSides(mask, op->getResult(0)))
+  for (Operation *op : mask.getSlice(term)) {
+    if (op->getNumResults() == 0 || !mask.seesBothSides(op->getResult(0)))
       continue;
     if (auto test = dyn_cast<arith::CmpIOp>(op))
       tests += test.getPredicate() == arith::CmpIPredicate::eq;
     else if (isa<scf::ForOp, scf::WhileOp>(op))
       tests += 2;
   }
-  return tests > 1 && llvm::any_of(slice, isTableRead);
+  return tests > 1 && mask.readsTable(term);
 }
 
 Arrangement findArrangement(MaskStructure &mask, Value term) {
@@ -114,25 +99,13 @@ static void arrange(Operation *root, ArrayRef<Arrangement> wanted) {
   });
 }
 
-/// Whether `term` adds keys that a table picks for all queries to a band. A
-/// mask with a single ordering of the two sides is too dense to be one.
+/// Whether `term` adds keys that a table picks for all queries to a band.
 static bool addsKeysToBand(const MaskStructure &mask, Value term) {
   auto picksKeys = [&](Value flag) {
     return !mask.dependsOn(flag, Coordinate::Row) &&
-           llvm::any_of(mask.getSlice(flag), [&](Operation *op) {
-             return isTableRead(op) &&
-                    mask.dependsOn(op->getResult(0), Coordinate::Column);
-           });
+           mask.readsTable(flag, Coordinate::Column);
   };
-  int64_t edges = 0;
-  for (Operation *op : mask.getSlice(mask.getResult())) {
-    if (!isa<arith::CmpIOp, math::AbsIOp>(op) ||
-        !seesBothSides(mask, op->getResult(0)))
-      continue;
-    auto test = dyn_cast<arith::CmpIOp>(op);
-    edges += test && test.getPredicate() == arith::CmpIPredicate::eq ? 2 : 1;
-  }
-  return edges > 1 && llvm::any_of(mask.getAlternatives(term), picksKeys);
+  return mask.hasBand() && llvm::any_of(mask.getAlternatives(term), picksKeys);
 }
 
 /// The least tile that matrix instructions run well on.

@@ -39,32 +39,26 @@ static bool isThin(AttentionOpInterface op, MaskStructure &mask, Value flag) {
   });
 }
 
-static bool readsTable(MaskStructure &mask, Value flag) {
-  return llvm::any_of(mask.getSlice(flag), llvm::IsaPred<tensor::ExtractOp>);
-}
-
 /// Whether a table makes single keys visible to all queries.
 static bool isGlobalColumn(MaskStructure &mask, Value flag) {
   return mask.dependsOn(flag, Coordinate::Column) &&
          !mask.dependsOn(flag, Coordinate::Row) &&
          mask.getBlockSize(flag, Coordinate::Column) < kLeastListedBlock &&
-         readsTable(mask, flag);
+         mask.readsTable(flag);
 }
 
 static std::optional<Union> findUnion(AttentionOpInterface op,
                                       MaskStructure &mask) {
   if (isThin(op, mask, mask.getResult()))
     return std::nullopt;
-  bool narrows = allows(op, Arrangement::ListedKeys) && mask.hasWindow();
+  bool narrows = allows(op, Arrangement::ListedKeys) && mask.hasBand();
   for (Value term : mask.getTerms()) {
     Union::Part plain, global{{}, /*isNarrow=*/true};
     Union found{mask.getTerms(), {}};
     llvm::erase(found.common, term);
     // Documents leave a query only the few global keys of its own.
     bool isConfined = llvm::any_of(found.common, [&](Value other) {
-      return mask.dependsOn(other, Coordinate::Row) &&
-             mask.dependsOn(other, Coordinate::Column) &&
-             readsTable(mask, other);
+      return mask.seesBothSides(other) && mask.readsTable(other);
     });
     for (Value alternative : mask.getAlternatives(term)) {
       if (isThin(op, mask, alternative))

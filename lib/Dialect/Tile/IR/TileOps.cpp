@@ -362,6 +362,11 @@ LogicalResult PushOp::verify() {
   return verifyLoad(*this, tile);
 }
 
+int64_t tile::getElementBytes(Type tile) {
+  auto shared = dyn_cast<SharedType>(tile);
+  return getByteWidth(shared ? shared.getElementType() : tile);
+}
+
 Expr tile::getAccumulatedOffset(Expr row, Expr column, int64_t columns) {
   Expr block = udiv(row, 16) * (columns / 8) + udiv(column, 8);
   Expr thread = urem(row, 8) * 4 + udiv(urem(column, 8), 2);

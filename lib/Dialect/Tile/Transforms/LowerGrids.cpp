@@ -260,8 +260,7 @@ void Dealer::markFleeting() {
   int64_t stepBytes = 1;
   grid.walk([&](PushOp push) {
     SharedType tile = push.getRing().getType().getTile();
-    stepBytes += tile.getRows() * tile.getColumns() *
-                 tile.getElementType().getIntOrFloatBitWidth() / 8;
+    stepBytes += tile.getRows() * tile.getColumns() * getElementBytes(tile);
   });
   Expr isBrief =
       select(splits, getTally(Ledger::kSteps) <= kBriefBytes / stepBytes,

@@ -236,3 +236,25 @@ func.func @dropout_outside(%n: index, %rate: f32, %seed: i64) {
   %w = flashmsa.dropout %n, %n, %n, %n rate %rate seed %seed
   return
 }
+
+// -----
+
+!data = tensor<1x1x8x16xf16>
+
+func.func @precise(%x: !data, %lse: tensor<1x1x8xf32>) {
+  // expected-error @+1 {{has flashmsa.precise = false; write it without a value}}
+  %d:3 = flashmsa.attention_backward %x, %x, %x, %x, %lse, %x {flashmsa.precise = false}
+      : (!data, !data, !data, !data, tensor<1x1x8xf32>, !data) -> (!data, !data, !data)
+  return
+}
+
+// -----
+
+!data = tensor<1x1x8x16xf16>
+
+func.func @precise_forward(%x: !data) {
+  // expected-error @+1 {{has flashmsa.precise, which is for its backward op}}
+  %out, %lse = flashmsa.attention %x, %x, %x {flashmsa.precise}
+      : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)
+  return
+}

@@ -1,4 +1,8 @@
 // RUN: msa-opt %s --split-input-file --verify-diagnostics --flashmsa-derive-backward=deterministic | FileCheck %s
+// RUN: msa-opt %s --split-input-file --verify-diagnostics --flashmsa-derive-backward=precise | FileCheck %s --check-prefix=PRECISE
+
+// PRECISE: flashmsa.attention_backward
+// PRECISE: {flashmsa.precise} :
 
 !x = tensor<1x4x8x64xf16>
 !lse = tensor<1x4x8xf32>

@@ -12,8 +12,8 @@ def SplitUnionsPass : Pass<"flashmsa-split-unions"> {
     one for each of those and one for all others. No pair is in two of them.
     A `flashmsa.merge` joins forward results, and gradients are added.
 
-    Keys that a table makes global beside a window count as thin too. Their op
-    gets narrow tiles.
+    Keys that a table makes global beside a band, such as a window, count as
+    thin too. Their op gets narrow tiles.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",

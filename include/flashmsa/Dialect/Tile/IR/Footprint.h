@@ -25,8 +25,8 @@ struct Footprint {
   int64_t transposes = 0;
   /// Whether each step may run a user's scalar code for every element.
   bool runsScalarCode = false;
-  /// Whether that code keeps a value for each element, beside the products.
-  bool keepsValues = false;
+  /// The bytes that this code keeps for each element, beside the products.
+  int64_t keptBytes = 0;
   /// Whether there are few rows to hold, so that memory bounds the program.
   bool isShort = false;
   /// Whether a step also streams tiles of one row.

@@ -47,6 +47,9 @@ constexpr unsigned kComputedSlots = 2;
 /// one, or a transposed left one. Such a tile needs no layout.
 bool isSharedOperand(OpOperand &use);
 
+/// For a tile in registers or in shared memory, or a buffer.
+int64_t getElementBytes(Type tile);
+
 /// Where `tile.accumulate` keeps an element of a tile that has `columns`.
 Expr getAccumulatedOffset(Expr row, Expr column, int64_t columns);
 /// Where `tile.accumulate_listed` keeps the element from a tile's `row`.
