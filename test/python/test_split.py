@@ -11,7 +11,7 @@ from oracle import check, random_qkv
 from ragged import check_ragged, ints, last_on_last, paginate
 
 LONG = 2300  # 18 tiles of 128, where splitting starts at 17
-WIDE = pytest.mark.wide
+WIDE, SANITIZE = pytest.mark.wide, pytest.mark.sanitize
 KERNELS = pytest.mark.parametrize("q_len", [3, 70], ids=["short", "long"])
 
 
@@ -49,7 +49,7 @@ def test_forward_is_split_only_where_blocks_would_idle(q_len):
 
 
 @KERNELS
-@pytest.mark.sanitize
+@SANITIZE
 def test_skewed_lengths(gpu, q_len):
     _check_cache(*random_qkv(gpu, q_len, LONG, batch=4, kv_heads=1), [130, LONG, 0, 1])
 
@@ -90,7 +90,7 @@ def test_parts_and_rows_with_no_live_pair(gpu, q_len):
 
 
 @pytest.mark.parametrize("page_size", [16, *(pytest.param(n, marks=WIDE) for n in (1, 512))])
-@pytest.mark.sanitize
+@SANITIZE
 def test_both_kernels_split_in_one_paged_call(gpu, page_size):
     lengths = [LONG, 40, LONG - 99]
     *pools, table = paginate(*random_qkv(gpu, LONG, batch=3, heads=1)[1:], lengths, page_size)
@@ -116,17 +116,16 @@ GLOBAL = {"mask": _seen_by_all, "definition": lambda b, h, i, j, _: _seen_by_all
 @pytest.mark.parametrize(
     ("dim", "deterministic", "lengths"),
     [
-        (64, False, (LONG, 130)),
-        (64, True, (LONG, 130)),
-        (64, True, (70, LONG)),
+        pytest.param(64, False, (LONG, 130), marks=SANITIZE),
+        pytest.param(64, True, (LONG, 130), marks=SANITIZE),
+        pytest.param(64, True, (70, LONG), marks=SANITIZE),
         *(
-            pytest.param(dim, deterministic, lengths, marks=WIDE)
+            pytest.param(dim, deterministic, lengths, marks=marks)
             for dim, deterministic in [(128, False), (128, True), (96, False), (256, False)]
-            for lengths in [(LONG, 130), (LONG, LONG)]
+            for lengths, marks in [((LONG, 130), [WIDE, SANITIZE]), ((LONG, LONG), WIDE)]
         ),
     ],
 )
-@pytest.mark.sanitize
 def test_gradients_of_global_tokens(gpu, dim, deterministic, lengths):
     operands = random_qkv(gpu, *lengths, batch=1, kv_heads=1, dim=dim)
     _, gradients = check_ragged(*operands, **GLOBAL, deterministic=deterministic)

@@ -146,7 +146,7 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
 
     With the unit attribute `flashmsa.precise`, a row whose keys are all in the
     op takes dout·out as Σ p · weight · dout·v, without the rounding of `out`.
-    So does every op with `wrt`.
+    So does every op of 16 bits with `wrt`.
 
     ```mlir
     %dq, %dk, %dv, %dbias = flashmsa.attention_backward
