@@ -21,8 +21,26 @@ FLEX = {"flex128": (128, None), "flex64": (64, "max-autotune-no-cudagraphs")}
 SDPA = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
 DENSE_PEER = "flash" if torch.version.hip else "cudnn"
 
-# The last is flashmsa's backward pass in its deterministic mode.
-PASSES = FORWARD, BACKWARD, DETERMINISTIC = "forward", "backward", "deterministic"
+FORWARD, BACKWARD, DETERMINISTIC = "forward", "backward", "deterministic"
+
+
+class Pass(NamedTuple):
+    direction: str
+    mode: str = ""  # a keyword of flashmsa's that is set
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {self.mode: True} if self.mode else {}
+
+
+# In a mode, even a forward pass saves what the backward pass needs.
+PASSES = {
+    FORWARD: Pass(FORWARD),
+    BACKWARD: Pass(BACKWARD),
+    DETERMINISTIC: Pass(BACKWARD, "deterministic"),
+    "precise-forward": Pass(FORWARD, "precise"),
+    "precise": Pass(BACKWARD, "precise"),
+}
 
 Attend = Callable[[], torch.Tensor]
 # Gives the output of a forward pass, or dq, dk and dv.
@@ -52,7 +70,7 @@ def _for_pass(contender: Contender, inputs: Inputs) -> Inputs:
 
 
 def _run(contender: Contender, inputs: Inputs, attend: Attend) -> Run:
-    if contender.timed_pass == FORWARD:
+    if PASSES[contender.timed_pass].direction == FORWARD:
         return lambda: [attend()]
     out, dout = attend(), inputs.output_gradient()
     return lambda: torch.autograd.grad(out, inputs[:3], dout, retain_graph=True)
@@ -62,9 +80,9 @@ def _run(contender: Contender, inputs: Inputs, attend: Attend) -> Run:
 def _attention(contender: Contender, inputs: Inputs, keywords: dict[str, Any]) -> Iterator[Attend]:
     q, k, v, mask, _ = inputs
     if contender.name == FLASHMSA:
-        deterministic = contender.timed_pass == DETERMINISTIC
+        keywords = keywords | PASSES[contender.timed_pass].keywords
         with flashmsa.compiler.gpu_options(contender.options):
-            yield lambda: flashmsa.attention(q, k, v, deterministic=deterministic, **keywords)
+            yield lambda: flashmsa.attention(q, k, v, **keywords)
     elif contender.name in FLEX:
         yield flex(contender.name, inputs, *live_blocks(inputs, FLEX[contender.name][0]))
     else:

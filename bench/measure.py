@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .contenders import DETERMINISTIC, FORWARD, Contender, prepared
+from .contenders import DETERMINISTIC, FORWARD, PASSES, Contender, prepared
 from .floors import floor_ms
 from .reference import FP8_TOLERANCE, TOLERANCE, GradientReference, OutputReference, useful_flops
 from .timing import Timer
@@ -53,11 +53,11 @@ class Problem:
         return GradientReference(self._inputs)
 
     def measure(self, contender: Contender) -> Result:
-        is_forward = contender.timed_pass == FORWARD
+        is_forward = PASSES[contender.timed_pass].direction == FORWARD
         reference = self._output if is_forward else self._gradients
         with prepared(contender, self._inputs, self._call) as run:
             _spoil(run())
-            error = reference.check(run())
+            error = reference.check([result.detach() for result in run()])
             unquantized_error = None
             if self._call.k.dtype == torch.float8_e4m3fn:
                 unquantized_error = OutputReference(self._inputs, math.inf).check(run())
@@ -94,4 +94,4 @@ class Problem:
 def _spoil(results: Sequence[torch.Tensor]) -> None:
     """The next results are likely to reuse this memory, and must not inherit a right answer."""
     for result in results:
-        result.fill_(math.nan)
+        result.detach().fill_(math.nan)

@@ -12,7 +12,7 @@ import torch
 
 import flashmsa
 
-from .contenders import DETERMINISTIC, FLASHMSA, FLEX, FORWARD, Contender, precompile_flex
+from .contenders import FLASHMSA, FLEX, FORWARD, PASSES, Contender, precompile_flex
 from .workloads import Workload
 
 LIMIT_S = 150
@@ -47,11 +47,13 @@ def precompile(jobs: Sequence[Job], device: str) -> list[float | None]:
 def sources(workload: Workload, timed_pass: str, target: str = "cpu") -> list[str]:
     """The programs that a pass of flashmsa needs. The timed one comes last."""
     q, k, v, keywords = workload.form(workload.shrunk(128).inputs("cpu"))
+    keywords = keywords | PASSES[timed_pass].keywords
+    q = q.detach().requires_grad_(timed_pass != FORWARD)
     source = functools.partial(flashmsa.to_mlir, q, k, v, target=target, **keywords)
-    if timed_pass == FORWARD:
-        return [source()]
-    backward = source(backward=True, deterministic=timed_pass == DETERMINISTIC)
-    return [source(return_lse=True), backward]
+    forward = source(return_lse=q.requires_grad)
+    return (
+        [forward, source(backward=True)] if PASSES[timed_pass].direction != FORWARD else [forward]
+    )
 
 
 def _compile_flashmsa(text: str, options: str, target: str) -> float | None:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from .contenders import BACKWARD, DETERMINISTIC, FLASHMSA, FORWARD
+from .contenders import BACKWARD, FLASHMSA, FORWARD, PASSES
 from .measure import Result
 from .targets import TARGETS, Bar
 
 _COLUMNS = [
     "workload", "options", "ms", "floor ms", "TFLOP/s", "TB/s", "peer", "peer ms", "plain ms",
-    "speed-up", "must", "goal", "meets", "deterministic ms", "deterministic cost", "FP8 error",
-    "host µs", "compile s",
+    "speed-up", "must", "goal", "meets", "deterministic ms", "deterministic cost", "precise ms",
+    "precise cost", "FP8 error", "host µs", "compile s",
 ]  # fmt: skip
 
 
 def line(result: Result) -> str:
     """One result, for printing as soon as it is known."""
-    label = f"{result.workload:<37} {result.timed_pass:<13} {result.contender:<8} {result.options}"
+    label = f"{result.workload:<37} {result.timed_pass:<15} {result.contender:<8} {result.options}"
     label = label.rstrip()
     if result.failure:
         return f"{label} FAILED {result.failure[:600]}"
@@ -32,10 +32,12 @@ def tables(card: str, results: Sequence[Result]) -> str:
     ours = {(r.workload, r.options, r.timed_pass): r for r in results if r.contender == FLASHMSA}
     rows: dict[str, dict[tuple[str, str], dict[str, str]]] = {FORWARD: {}, BACKWARD: {}}
     for (workload, options, timed_pass), result in ours.items():
-        table = rows[FORWARD if timed_pass == FORWARD else BACKWARD]
-        row = table.setdefault((workload, options), {"workload": workload, "options": options})
-        if timed_pass == DETERMINISTIC:
-            row |= _deterministic_cells(result, ours.get((workload, options, BACKWARD)))
+        direction, mode = PASSES[timed_pass]
+        row = rows[direction].setdefault(
+            (workload, options), {"workload": workload, "options": options}
+        )
+        if mode:
+            row |= _mode_cells(mode, result, ours.get((workload, options, direction)))
         else:
             plain = ours.get((TARGETS[workload].plain or "", options, timed_pass))
             row |= _cells(result, plain or peers.get((workload, timed_pass)))
@@ -81,9 +83,9 @@ def _cells(ours: Result, rival: Result | None) -> dict[str, str]:
     }
 
 
-def _deterministic_cells(ours: Result, ordinary: Result | None) -> dict[str, str]:
+def _mode_cells(mode: str, ours: Result, ordinary: Result | None) -> dict[str, str]:
     cost = f"{ours.ms / ordinary.ms - 1:+.0%}" if ours.ms and ordinary and ordinary.ms else ""
-    return {"deterministic ms": _number(ours.ms, 4) or "failed", "deterministic cost": cost}
+    return {f"{mode} ms": _number(ours.ms, 4) or "failed", f"{mode} cost": cost}
 
 
 def _verdict(bar: Bar, value: float | None, is_time: bool) -> str:

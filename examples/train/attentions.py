@@ -28,8 +28,8 @@ def window_and_global(window: int = WINDOW, first: int = GLOBAL_TOKENS) -> Mask:
     return lambda b, h, i, j: (j <= i) & ((i - j <= window) | (j < first))
 
 
-def with_flashmsa(mask: Mask) -> Attention:
-    return functools.partial(flashmsa.attention, mask=mask)
+def with_flashmsa(mask: Mask, precise: bool = False) -> Attention:
+    return functools.partial(flashmsa.attention, mask=mask, precise=precise)
 
 
 def plain(mask: Mask) -> Attention:

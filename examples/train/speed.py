@@ -22,6 +22,9 @@ LIMIT = "none"
 KINDS: dict[str, Callable[[int, str], Attention]] = {
     LIMIT: lambda *_: attentions.LeftOut.apply,
     "flashmsa-sparse": lambda *_: attentions.with_flashmsa(attentions.window_and_global()),
+    "flashmsa-precise": lambda *_: attentions.with_flashmsa(
+        attentions.window_and_global(), precise=True
+    ),
     "flashmsa-dense": lambda *_: attentions.with_flashmsa(attentions.causal),
     "flash2-dense": lambda *_: attentions.dense_causal(SDPBackend.FLASH_ATTENTION),
     "cudnn-dense": lambda *_: attentions.dense_causal(SDPBackend.CUDNN_ATTENTION),

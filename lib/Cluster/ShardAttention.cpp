@@ -181,7 +181,7 @@ void shard(AttentionOpInterface op) {
   auto sharded = op->getParentOfType<ShardedOp>();
   ClusterEmitter e(op);
   WholeAttention whole(e, op, sharded.getPlanMutable().get(),
-                       sharded.getBlockAttr().getInt());
+                       sharded.getBlockAttr().getInt(), hasRemainder(op));
   e.call("CheckPlan", {whole.plan, whole.signature});
   op->replaceAllUsesWith(Sharder(whole).emit());
   op.erase();

@@ -167,7 +167,7 @@ LogicalResult derivePlanning(func::FuncOp function,
                             "cannot come from a loop or from other ranks");
     ClusterEmitter e(copy);
     if (failed(survey({e, cast<AttentionOpInterface>(copy), copies.lookup(plan),
-                       sharded.getBlockAttr().getInt()})))
+                       sharded.getBlockAttr().getInt(), hasRemainder(op)})))
       return failure();
     copy->erase();
   }

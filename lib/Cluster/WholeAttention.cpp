@@ -29,13 +29,20 @@ LogicalResult verifyShardable(AttentionOpInterface op) {
              << "cannot have " << getKeyword(clause) << " on shards";
   if (getElementTypeOrSelf(op.getKey()).isFloat(8))
     return op.emitOpError("cannot have keys of FP8 on shards");
-  if (op->hasAttr(kPreciseAttrName))
+  if (isa<AttentionBackwardOp>(*op) && op->hasAttr(kPreciseAttrName))
     return op.emitOpError() << "cannot have " << kPreciseAttrName
                             << " on shards, where no op sees a whole row";
   if (bool(op.getClause(kQueryStarts)) != bool(op.getClause(kKeyStarts)))
     return op.emitOpError("needs both cu_seqlens_q and cu_seqlens_kv on "
                           "shards, or neither");
   return success();
+}
+
+bool hasRemainder(AttentionOpInterface op) {
+  Value output = op.getOutput();
+  return isa<AttentionOp>(*op)
+             ? llvm::any_of(output.getUsers(), llvm::IsaPred<RoundOutputOp>)
+             : isa_and_present<RestoreOutputOp>(output.getDefiningOp());
 }
 
 Expr mixIn(Expr hash, Expr word) {
@@ -77,7 +84,7 @@ static Expr hashRegion(ClusterEmitter &e, Region &region) {
 }
 
 WholeAttention::WholeAttention(ClusterEmitter &e, AttentionOpInterface op,
-                               Value handle, int64_t block)
+                               Value handle, int64_t block, bool hasRemainder)
     : e(e), op(op), plan(e(handle)), block(block), query(op.getQuery()),
       key(op.getKey()), value(op.getValue()),
       queries(e, plan, runtime::RowKind::Queries, e.dim(query, kLength)),
@@ -94,7 +101,8 @@ WholeAttention::WholeAttention(ClusterEmitter &e, AttentionOpInterface op,
   absorbSequences(e, op);
   signature = e.makeSignature(
       runtime::Collective::Attention,
-      {e.index(block), e.identify(getElementTypeOrSelf(query)),
+      {e.index(block),
+       e.identify(getElementTypeOrSelf(query)) * (hasRemainder ? -1 : 1),
        e.dim(query, kBatch), e.dim(query, kHeads), e.dim(key, kHeads),
        e.dim(query, kDim), e.dim(value, kDim), hashRegion(e, op.getMask())});
 }

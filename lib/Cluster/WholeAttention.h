@@ -29,7 +29,7 @@ LogicalResult verifyShardable(AttentionOpInterface op);
 struct WholeAttention {
   /// Emits the checks of sizes at `e`, which must stand before `op`.
   WholeAttention(ClusterEmitter &e, AttentionOpInterface op, Value plan,
-                 int64_t block);
+                 int64_t block, bool hasRemainder);
 
   ClusterEmitter &e;
   AttentionOpInterface op;
@@ -41,6 +41,10 @@ struct WholeAttention {
   /// The address of a signature that is the same for both passes.
   Expr signature;
 };
+
+/// Whether the output is rounded or restored with a remainder. The backward
+/// pass then sends it in f32, so all ranks must agree.
+bool hasRemainder(AttentionOpInterface op);
 
 /// Mixes `word` into the i64 `hash`.
 Expr mixIn(Expr hash, Expr word);

@@ -36,9 +36,10 @@ static double getRelativeError(Type type) {
   return 0x1p-16;
 }
 
-static bool isLogSumExp(Value value) {
+template <typename... Ops>
+static bool isSecondResultOf(Value value) {
   auto result = dyn_cast<OpResult>(value);
-  return result && isa<AttentionOp, MergeOp>(result.getOwner()) &&
+  return result && isa<Ops...>(result.getOwner()) &&
          result.getResultNumber() == 1;
 }
 
@@ -51,8 +52,11 @@ Tolerance Tolerance::get(func::FuncOp function, unsigned result,
   // No weight is rounded on the way to a log-sum-exp. Its absolute error is the
   // relative error of the sum.
   auto exit = dyn_cast<func::ReturnOp>(function.getBody().back().back());
-  if (exit && isLogSumExp(exit.getOperand(result)))
+  if (exit && isSecondResultOf<AttentionOp, MergeOp>(exit.getOperand(result)))
     return {factor * 0x1p-19, factor * 0x1p-12};
+  // A remainder is smaller than the error of the output that it belongs to.
+  if (exit && isSecondResultOf<RoundOutputOp>(exit.getOperand(result)))
+    return {0, factor > 0 ? HUGE_VAL : 0};
 
   // Weights are rounded to the operands' type, even for an f32 result.
   double relative = getRelativeError(type);
@@ -62,8 +66,9 @@ Tolerance Tolerance::get(func::FuncOp function, unsigned result,
     relative = std::max(relative, getRelativeError(op.getQuery().getType()));
   });
   // The output, the weights and the scores' gradients are all rounded.
-  if (isGradient && !(exit && isa_and_present<AttentionOp, MergeOp>(
-                                  exit.getOperand(result).getDefiningOp())))
+  if (isGradient &&
+      !(exit && isa_and_present<AttentionOp, MergeOp, RoundOutputOp>(
+                    exit.getOperand(result).getDefiningOp())))
     return {factor * 2 * relative, factor * 0x1p-16, /*hasCancellation=*/true};
   constexpr double kF16Subnormal = 0x1p-24;
   return {factor * relative,

@@ -28,7 +28,7 @@ static SmallVector<Role> getOutputRoles(size_t rank) {
 static bool isReadBesideOutput(OpOperand &operand) {
   auto op = dyn_cast<linalg::LinalgOp>(operand.getOwner());
   return op && llvm::any_of(op->getOpOperands(), [&](OpOperand &other) {
-           return isa_and_present<AttentionOp, MergeOp>(
+           return isa_and_present<AttentionOp, MergeOp, RoundOutputOp>(
                       other.get().getDefiningOp()) &&
                   op.getMatchingIndexingMap(&other) ==
                       op.getMatchingIndexingMap(&operand);
@@ -84,7 +84,8 @@ static SmallVector<Role> getOperandRoles(Value tensor, size_t rank) {
       return getOutputRoles(rank);
   }
   for (OpOperand &use : tensor.getUses())
-    if (isa<MergeOp>(use.getOwner()) || isReadBesideOutput(use))
+    if (isa<MergeOp, RoundOutputOp, RestoreOutputOp>(use.getOwner()) ||
+        isReadBesideOutput(use))
       return getOutputRoles(rank);
   return {};
 }

@@ -11,11 +11,12 @@ from torch import Tensor
 from . import compiler
 from ._autograd import attend
 from ._checks import check_keywords
+from ._dispatch import needs_gradient
 from ._operands import autocast, check_operands
 from ._parameters import parameters
 from ._trace.attention import Call, trace_attention
 from ._trace.replay import Binder
-from ._variant import Variant
+from ._variant import OUTPUT_ALONE, WITH_LSE, WITH_REMAINDER, Variant
 from .masks import MaskFunction
 
 ScoreFunction = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -127,8 +128,8 @@ def attention(
         v_scale: The same for v.
         deterministic: Whether gradients must have the same bits in every run, as they also do
             under `torch.use_deterministic_algorithms`. The output always has.
-        precise: Whether the backward pass takes the time to avoid the rounding of a 16-bit output,
-            which shows in dq and dk where one key has nearly all of a row's weight.
+        precise: Whether to spend time and memory so that gradients are free of the output's
+            rounding, which shows in dq and dk where one key has nearly all of a row's weight.
         return_lse: Whether to return the log-sum-exp of each row too.
 
     Returns:
@@ -203,9 +204,13 @@ def to_mlir(
     variant, arguments = trace_options("to_mlir", q, k, v, options)
     if not backward:
         is_cpu = compiler.runs_on_cpu(q) if target is None else target == "cpu"
-        return variant.forward(return_lse, variant.queries(q, is_cpu)).text
+        count = WITH_LSE if return_lse else OUTPUT_ALONE
+        if variant.saved == WITH_REMAINDER and needs_gradient(arguments):
+            count = WITH_REMAINDER
+        return variant.forward(count, variant.queries(q, is_cpu)).text
     wrt = variant.wrt(n for n, x in enumerate(arguments) if getattr(x, "requires_grad", False))
-    return variant.backward(return_lse, wrt, options.get("deterministic", False)).text
+    deterministic = options.get("deterministic", False)
+    return variant.backward(variant.saved, return_lse, wrt, deterministic).text
 
 
 def trace_options(

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from . import _operators
 from ._dispatch import is_intercepted, is_transformed, needs_gradient
-from ._operators import Arguments, Packed, pack, unpack
-from ._variant import Variant
+from ._operators import Arguments, Packed, Results, pack, unpack
+from ._variant import WITH_REMAINDER, Variant
 
 
 def attend(
@@ -18,9 +18,11 @@ def attend(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Runs a variant by the shortest way on which nobody misses the call."""
     recorded = needs_gradient(arguments)
-    results: tuple[Tensor, Tensor]
+    results: Results
     if is_intercepted():
-        results = _operators.forward_operator(*pack(variant, arguments), deterministic)
+        keeps = recorded and variant.saved == WITH_REMAINDER
+        operator = _operators.remainder_operator if keeps else _operators.forward_operator
+        results = operator(*pack(variant, arguments), deterministic)
     elif is_transformed(arguments):
         raise NotImplementedError(
             "flashmsa.attention does not work under the transforms of torch.func; use "
@@ -32,7 +34,7 @@ def attend(
         results = _operators.forward(variant, arguments)
     else:
         return _operators.forward_without_lse(variant, arguments)
-    return results if return_lse else results[0]
+    return (results[0], results[1]) if return_lse else results[0]
 
 
 def save_arguments(ctx: Any, arguments: Arguments, results: Sequence[Tensor]) -> None:
@@ -41,13 +43,14 @@ def save_arguments(ctx: Any, arguments: Arguments, results: Sequence[Tensor]) ->
     for n in range(3, len(arguments)):
         if not isinstance(arguments[n], Tensor):
             tensors[n], ctx.numbers[n] = None, arguments[n]
+    ctx.result_count = len(results)
     ctx.save_for_backward(*results, *tensors)
 
 
-def saved_arguments(ctx: Any) -> tuple[Arguments, Tensor, Tensor]:
-    """The arguments, the output and the log-sum-exp."""
-    out, lse, *tensors = ctx.saved_tensors
-    return tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors)), out, lse
+def saved_arguments(ctx: Any) -> tuple[Arguments, Results]:
+    saved = ctx.saved_tensors  # A checkpoint gives them out only once.
+    results, tensors = saved[: ctx.result_count], saved[ctx.result_count :]
+    return tuple(ctx.numbers.get(n, tensor) for n, tensor in enumerate(tensors)), results
 
 
 def for_each_argument(
@@ -75,29 +78,27 @@ def _gradients(
 
     `of_scores` is whether q or k asks for one, and `needed` lists those after v that do.
     """
-    arguments, out, lse = saved_arguments(ctx)
+    arguments, saved = saved_arguments(ctx)
+    out, lse, *remainder = saved
     variant = ctx.variant if of_scores else ctx.variant.for_constant_scores
     wrt = variant.wrt(needed)
     if dout is None:
         dout = out.new_zeros(out.shape[3]).expand_as(out)
 
-    inputs = out, lse, dout, dlse
     if torch.is_grad_enabled() or is_intercepted():
-        packed = pack(variant, arguments)
-        results = _operators.backward_operator(*packed, *inputs, list(wrt), ctx.deterministic)
+        inputs = *pack(variant, arguments), out, lse, dout, dlse
+        results = _operators.backward_operator(*inputs, list(wrt), ctx.deterministic, *remainder)
     else:
-        results = _operators.backward(variant, arguments, *inputs, wrt, ctx.deterministic)
+        results = _operators.backward(variant, arguments, saved, dout, dlse, wrt, ctx.deterministic)
     return for_each_argument(arguments, wrt, results)
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, variant: Variant, deterministic: bool, *arguments: Any
-    ) -> tuple[Tensor, Tensor]:
-        results = _operators.forward(variant, arguments)
+    def forward(ctx: Any, variant: Variant, deterministic: bool, *arguments: Any) -> Results:
+        results = _operators.forward(variant, arguments, variant.saved)
         _save(ctx, variant, arguments, deterministic, results)
-        return results
+        return results[:2]
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -105,18 +106,22 @@ class _Attention(torch.autograd.Function):
         return None, None, *_gradients(ctx, any(ctx.needs_input_grad[2:4]), needed, dout, dlse)
 
 
-def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
     packed, deterministic = Packed(*inputs[:-1]), inputs[-1]
     ctx.tables = [n for n, kind in enumerate(packed.kinds, 3) if kind == "t"]
+    ctx.mark_non_differentiable(*output[2:])
     _save(ctx, *unpack(packed), deterministic, output)
 
 
-def _operator_gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
-    q, k, _, tables, *rest = ctx.needs_input_grad
+def _operator_gradients(
+    ctx: Any, dout: Tensor | None, dlse: Tensor | None, *_: object
+) -> tuple[Any, ...]:
+    q, k, _v, tables, *rest = ctx.needs_input_grad
     gradients = _gradients(ctx, q or k, compress(ctx.tables, tables), dout, dlse)
     # PyTorch takes an empty list of numbers for one of tensors, and wants an empty list back.
     nothing: list[Any] = [[] if item == [] else None for item in rest]
     return *gradients[:3], [gradients[n] for n in ctx.tables], *nothing
 
 
-_operators.forward_operator.register_autograd(_operator_gradients, setup_context=_save_operator)
+for _operator in _operators.forward_operator, _operators.remainder_operator:
+    _operator.register_autograd(_operator_gradients, setup_context=_save_operator)

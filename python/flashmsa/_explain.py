@@ -12,6 +12,7 @@ from torch import Tensor
 
 from . import _native, compiler
 from ._attention import Options, trace_options
+from ._variant import OUTPUT_ALONE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ def explain(
     """
     target = target or (compiler.target_for(q.device) if q.is_cuda else "sm_90a")
     variant, arguments = trace_options("explain", q, k, v, options)
-    source = variant.forward(False, variant.queries(q, target == "cpu"))
+    source = variant.forward(OUTPUT_ALONE, variant.queries(q, target == "cpu"))
     shapes = [torch.zeros((), dtype=x.dtype).expand(x.shape) for x in arguments[:3]]
     operands = (*shapes, *map(_on_host, arguments[3:]))
     tuned = compiler.tuned_options(source, target, q.device) if q.is_cuda else ""

@@ -5,6 +5,7 @@ kind, so `pack` parts them and `unpack` joins them again.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -15,36 +16,37 @@ from ._contents import check_contents
 from ._ir import Source
 from ._launch import empty_lse, empty_output, launch
 from ._operands import output_dtype
-from ._variant import Variant, parse
+from ._variant import OUTPUT_ALONE, WITH_LSE, WITH_REMAINDER, Variant, parse
 
 Arguments = tuple[Any, ...]
+# The output, the log-sum-exp, and perhaps the remainder.
+Results = tuple[Tensor, ...]
 
 
-def forward(variant: Variant, arguments: Arguments) -> tuple[Tensor, Tensor]:
-    results = empty_results(*arguments[:3])
-    launch(_forward_source(variant, arguments, True), arguments + results)
+def forward(variant: Variant, arguments: Arguments, count: int = WITH_LSE) -> Results:
+    results = empty_results(*arguments[:3], count=count)
+    launch(_forward_source(variant, arguments, count), arguments + results)
     return results
 
 
 def forward_without_lse(variant: Variant, arguments: Arguments) -> Tensor:
     out = empty_output(arguments[0], arguments[2].shape[3])
-    launch(_forward_source(variant, arguments, False), (*arguments, out))
+    launch(_forward_source(variant, arguments, OUTPUT_ALONE), (*arguments, out))
     return out
 
 
-def _forward_source(variant: Variant, arguments: Arguments, return_lse: bool) -> Source:
+def _forward_source(variant: Variant, arguments: Arguments, count: int) -> Source:
     """Sizes and contents are looked at only here, where they are real and need no guard."""
     q = arguments[0]
     if variant.parameters and q.is_cpu:
         check_contents(q, arguments[1], dict(zip(variant.parameters, arguments[3:], strict=False)))
-    return variant.forward(return_lse, variant.queries(q, compiler.runs_on_cpu(q)))
+    return variant.forward(count, variant.queries(q, compiler.runs_on_cpu(q)))
 
 
 def backward(
     variant: Variant,
     arguments: Arguments,
-    out: Tensor,
-    lse: Tensor,
+    saved: Results,
     dout: Tensor,
     dlse: Tensor | None,
     wrt: tuple[int, ...],
@@ -52,15 +54,16 @@ def backward(
 ) -> list[Tensor]:
     """dq, dk and dv, then a float32 gradient for each argument that `wrt` lists."""
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
-    source = variant.backward(dlse is not None, wrt, deterministic)
-    inputs = (out, lse, dout) if dlse is None else (out, lse, dout, dlse)
+    source = variant.backward(len(saved), dlse is not None, wrt, deterministic)
+    inputs = (*saved, dout) if dlse is None else (*saved, dout, dlse)
     gradients = empty_gradients(arguments, wrt)
     launch(source, (*arguments, *inputs, *gradients))
     return gradients
 
 
-def empty_results(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
-    return empty_output(q, v.shape[3]), empty_lse(q)
+def empty_results(q: Tensor, k: Tensor, v: Tensor, *rest: object, count: int = WITH_LSE) -> Results:
+    out, lse = empty_output(q, v.shape[3]), empty_lse(q)
+    return (out, lse, torch.empty_like(out)) if count == WITH_REMAINDER else (out, lse)
 
 
 def empty_gradients(arguments: Arguments, wrt: Sequence[int]) -> list[Tensor]:
@@ -71,7 +74,7 @@ def empty_gradients(arguments: Arguments, wrt: Sequence[int]) -> list[Tensor]:
 
 
 class Packed(NamedTuple):
-    """The first arguments of both operators."""
+    """The first arguments of each operator."""
 
     q: Tensor
     k: Tensor
@@ -126,7 +129,25 @@ def forward_operator(
     variant: str,
     deterministic: bool,
 ) -> tuple[Tensor, Tensor]:
-    return forward(*unpack(Packed(q, k, v, tables, ints, floats, kinds, variant)))
+    out, lse = forward(*unpack(Packed(q, k, v, tables, ints, floats, kinds, variant)))
+    return out, lse
+
+
+@torch.library.custom_op("flashmsa::attention_with_remainder", mutates_args=())
+def remainder_operator(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    tables: list[Tensor],
+    ints: list[int],
+    floats: list[float],
+    kinds: str,
+    variant: str,
+    deterministic: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    call = unpack(Packed(q, k, v, tables, ints, floats, kinds, variant))
+    out, lse, remainder = forward(*call, WITH_REMAINDER)
+    return out, lse, remainder
 
 
 @torch.library.custom_op("flashmsa::attention_backward", mutates_args=())
@@ -145,19 +166,23 @@ def backward_operator(
     dlse: Tensor | None,
     wrt: list[int],
     deterministic: bool,
+    remainder: Tensor | None = None,
 ) -> list[Tensor]:
-    for name, tensor in (("out", out), ("dout", dout)):
-        _check(name, tensor, output_dtype(q.dtype), q.device)
+    for name, tensor in (("out", out), ("dout", dout), ("remainder", remainder)):
+        if tensor is not None:
+            _check(name, tensor, output_dtype(q.dtype), q.device)
     for name, row in (("lse", lse), ("dlse", dlse)):
         if row is not None:
             _check(name, row, torch.float32, q.device)
     call = unpack(Packed(q, k, v, tables, ints, floats, kinds, variant))
-    return backward(*call, out, lse, dout, dlse, tuple(wrt), deterministic)
+    saved = (out, lse) if remainder is None else (out, lse, remainder)
+    return backward(*call, saved, dout, dlse, tuple(wrt), deterministic)
 
 
 def _fake_backward(*inputs: Any) -> list[Tensor]:
-    *packed, _out, _lse, _dout, _dlse, wrt, _deterministic = inputs
-    return empty_gradients(unpack(Packed(*packed))[1], wrt)
+    count = len(Packed._fields)
+    _out, _lse, _dout, _dlse, wrt, *_ = inputs[count:]
+    return empty_gradients(unpack(Packed(*inputs[:count]))[1], wrt)
 
 
 def refuse_second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
@@ -168,5 +193,6 @@ def refuse_second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
 
 
 forward_operator.register_fake(empty_results)
+remainder_operator.register_fake(partial(empty_results, count=WITH_REMAINDER))
 backward_operator.register_fake(_fake_backward)
 backward_operator.register_autograd(refuse_second_derivative)

@@ -24,6 +24,10 @@ STOPPED_GRADIENT = (
     "use plain operators"
 )
 
+# How many results a forward function has.
+OUTPUT_ALONE, WITH_LSE, WITH_REMAINDER = 1, 2, 3
+
+_PRECISE = "flashmsa.precise"
 _MAX_SOURCES = 4096
 _MAX_SHORT_QUERIES = 64
 
@@ -42,7 +46,7 @@ class Variant:
     detached: tuple[str, ...]
     # The keywords of the arguments that follow v.
     parameters: tuple[str, ...] = ()
-    backward_attributes: tuple[str, ...] = ()
+    is_precise: bool = False
 
     @functools.cached_property
     def text(self) -> str:
@@ -64,7 +68,17 @@ class Variant:
     @functools.cached_property
     def precise(self) -> Variant:
         """The same, with a backward pass that does not depend on the output's rounding."""
-        return dataclasses.replace(self, backward_attributes=("{flashmsa.precise}",))
+        return dataclasses.replace(self, is_precise=True)
+
+    @functools.cached_property
+    def saved(self) -> int:
+        """How many results a forward pass leaves for the backward pass.
+
+        The cheap way to be precise is to keep what rounding the output loses. But under dropout
+        the weights have lost as much before, and in float32 nothing is rounded.
+        """
+        helps = self.arguments[1].type.dtype.itemsize == 2 and "dropout_p" not in self.parameters
+        return WITH_REMAINDER if self.is_precise and helps else WITH_LSE
 
     def wrt(self, needed: Iterable[int]) -> tuple[int, ...]:
         """Of the arguments that ask for a gradient, the sinks and those that reach the score."""
@@ -84,19 +98,22 @@ class Variant:
             return None
         return "short" if q.shape[2] <= _MAX_SHORT_QUERIES else "long"
 
-    def forward(self, return_lse: bool, queries: str | None) -> Source:
-        """From the arguments to the output, and perhaps the log-sum-exp."""
-        return _forward(self, return_lse, queries)
+    def forward(self, results: int, queries: str | None) -> Source:
+        """From the arguments to the first so many of out, lse and the remainder."""
+        return _forward(self, results, queries)
 
-    def backward(self, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool) -> Source:
-        """From the arguments, out, lse, dout and perhaps dlse, to the gradients."""
-        return _backward(self, has_dlse, wrt, deterministic)
+    def backward(
+        self, results: int, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
+    ) -> Source:
+        """From the arguments, two or three such results, dout and perhaps dlse, to gradients."""
+        return _backward(self, results, has_dlse, wrt, deterministic)
 
 
 @functools.lru_cache(_MAX_SOURCES)
 def parse(text: str) -> Variant:
     """The inverse of `Variant.text`."""
-    fields = {name: tuple(items) for name, items in json.loads(text).items()}
+    fields = json.loads(text)
+    fields |= {name: tuple(items) for name, items in fields.items() if isinstance(items, list)}
     dtypes = {str(dtype): dtype for dtype in _ir.ELEMENT_TYPES}
     fields["arguments"] = tuple(
         Value(name, Type(dtypes[dtype], None if shape is None else tuple(shape)))
@@ -106,26 +123,33 @@ def parse(text: str) -> Variant:
 
 
 @functools.lru_cache(_MAX_SOURCES)
-def _forward(variant: Variant, return_lse: bool, queries: str | None) -> Source:
+def _forward(variant: Variant, count: int, queries: str | None) -> Source:
     operands = variant.arguments[:3]
-    results = _results(variant)
+    out, lse, remainder, wide = _results(variant)
     name = " ".join(["attention", names(operands), *variant.clauses])
-    attributes = [f'{{flashmsa.queries = "{queries}"}}'] if queries else []
-    op = _ir.operation(results, name, operands, [*variant.regions, *attributes])
-    body = [*variant.prologue, *op]
-    return _ir.source("attention", variant.arguments, body, results[: 1 + return_lse])
+    results, rounds = [out, lse, remainder][:count], count == WITH_REMAINDER
+    attributes = [_PRECISE] * rounds + [f'flashmsa.queries = "{queries}"'] * bool(queries)
+    clauses = [*variant.regions, *_dictionary(attributes)]
+    body = [
+        *variant.prologue,
+        *_ir.operation([wide if rounds else out, lse], name, operands, clauses),
+    ]
+    if rounds:
+        body.append(f"%out, %remainder = flashmsa.round %wide : {wide.type} to {out.type}")
+    return _ir.source("attention", variant.arguments, body, results)
 
 
 @functools.lru_cache(_MAX_SOURCES)
 def _backward(
-    variant: Variant, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
+    variant: Variant, count: int, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
 ) -> Source:
     tables = [variant.arguments[n] for n in wrt if variant.arguments[n] != variant.sinks]
     _check_differentiable(variant, tables)
-    out, lse = _results(variant)
-    saved = [out, lse, Value("%dout", out.type)]
+    out, lse, remainder, wide = _results(variant)
+    saved, restores = [out, lse, remainder][:count], count == WITH_REMAINDER
+    dout = Value("%dout", out.type)
     dlse = [Value("%dlse", LSE)] if has_dlse else []
-    operands = [*variant.arguments[:3], *saved]
+    operands = [*variant.arguments[:3], wide if restores else out, lse, dout]
     results = [Value(f"%d{x}", value.type) for x, value in zip("qkv", operands, strict=False)]
     further = [*tables, *([variant.sinks] if variant.sinks else [])]
     wanted = [*results, *(_gradient(variant.arguments[n]) for n in wrt)]
@@ -137,11 +161,13 @@ def _backward(
         *([f"wrt({names(tables)} : {types(tables)})"] if tables else []),
         *(["deterministic"] if deterministic else []),
         *variant.regions,
-        *variant.backward_attributes,
+        *_dictionary([_PRECISE] if variant.is_precise and not restores else []),
     ]
-    op = _ir.operation(results, f"attention_backward {names(operands)}", operands, clauses)
-    arguments = [*variant.arguments, *saved, *dlse]
-    return _ir.source("attention_backward", arguments, [*variant.prologue, *op], wanted)
+    body = list(variant.prologue)
+    if restores:
+        body.append(f"%wide = flashmsa.restore %out, %remainder : {out.type} to {wide.type}")
+    body += _ir.operation(results, f"attention_backward {names(operands)}", operands, clauses)
+    return _ir.source("attention_backward", [*variant.arguments, *saved, dout, *dlse], body, wanted)
 
 
 def _check_differentiable(variant: Variant, tables: list[Value]) -> None:
@@ -157,10 +183,16 @@ def _check_differentiable(variant: Variant, tables: list[Value]) -> None:
         raise NotImplementedError(STOPPED_GRADIENT)
 
 
+def _dictionary(attributes: list[str]) -> list[str]:
+    return [f"{{{', '.join(attributes)}}}"] if attributes else []
+
+
 def _gradient(value: Value) -> Value:
     return Value(f"%d{value.name[1:]}", Type(torch.float32, value.type.shape or ()))
 
 
 def _results(variant: Variant) -> list[Value]:
+    """Those of a forward function, and the output before it is rounded."""
     q, _, v = variant.arguments[:3]
-    return [Value("%out", Type(output_dtype(q.type.dtype), v.type.shape)), Value("%lse", LSE)]
+    narrow, wide = (Type(x, v.type.shape) for x in (output_dtype(q.type.dtype), torch.float32))
+    return [*map(Value, ("%out", "%lse", "%remainder", "%wide"), (narrow, LSE, narrow, wide))]

@@ -17,6 +17,7 @@ def pytest_addoption(parser):
     seeds = lambda text: range(*map(int, text.split(":")))
     parser.addoption("--programs", type=seeds, metavar="FIRST:END", help="the fuzzer's seeds")
     parser.addoption("--cases", type=int, default=2, help="the fuzzer's runs of each program")
+    parser.addoption("--precise", action="store_true", help="fuzz with precise=True")
 
 
 def pytest_collection_modifyitems(config, items):

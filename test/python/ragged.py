@@ -114,12 +114,13 @@ def check_ragged(
     shift=(0, 0, 0),
     store=lambda x: x,
     backward=True,
+    dlse=True,
     **options,
 ):
     """Runs flashmsa with NaN in all that is unused, and checks its results and gradients.
 
     `score` makes a score function from `tables`, and the oracle adds `shift` to its h, i and j.
-    `store` gives q, k and v their strides.
+    `store` gives q, k and v their strides. Without `dlse`, the loss leaves the log-sum-exp out.
     """
     queries, keys = sides(q, k, options)
     inputs = [store(spoil(x, rows)) for x, rows in [(q, queries), (k, keys), (v, keys)]]
@@ -129,7 +130,7 @@ def check_ragged(
     losses = [
         [
             spoil(noise(*q.shape[:3], v.shape[3]).to(q), queries),
-            spoil(noise(q.shape[:3]).to(q.device), queries),
+            spoil(noise(q.shape[:3]).to(q.device) * dlse, queries),
         ]
         for _ in range(count_draws(q, k, inputs[3:]) if backward else 0)
     ]

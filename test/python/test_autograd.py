@@ -188,7 +188,10 @@ def test_autocast_converts_the_operands(device):
 
 
 def _keep_attention():
-    return create_selective_checkpoint_contexts([torch.ops.flashmsa.attention.default])
+    ops = torch.ops.flashmsa
+    return create_selective_checkpoint_contexts(
+        [ops.attention.default, ops.attention_with_remainder.default]
+    )
 
 
 @pytest.mark.parametrize(
@@ -200,9 +203,11 @@ def _keep_attention():
     ],
     ids=["reentrant", "not_reentrant", "selective"],
 )
-def test_checkpointing(device, launched, options, forward_passes):
+@pytest.mark.parametrize("precise", [False, True])
+def test_checkpointing(device, launched, options, forward_passes, precise):
     def layer(q, k, v):
-        return flashmsa.attention(-q, k, v, score_mod=_biased(2 * bias), deterministic=True).sin()
+        modes = {"deterministic": True, "precise": precise}
+        return flashmsa.attention(-q, k, v, score_mod=_biased(2 * bias), **modes).sin()
 
     leaves, bias = _leaves(device), torch.randn(40, 40, device=device, requires_grad=True)
     checkpoint(layer, *leaves, **options).sum().backward()

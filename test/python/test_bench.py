@@ -124,7 +124,7 @@ def test_whole_run(tmp_path, capsys):
     assert status == 0, printed
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     counts = collections.Counter(result["timed_pass"] for result in results)
-    assert counts == {FORWARD: 4 * 2 + 3, BACKWARD: 3 * 2 + 1, DETERMINISTIC: 3 * 2}
+    assert counts == dict.fromkeys(PASSES, 3 * 2) | {FORWARD: 4 * 2 + 3, BACKWARD: 3 * 2 + 1}
     assert all(result["ms"] > 0 and result["error"] < 1e-2 for result in results)
     assert printed.endswith((tmp_path / "out.md").read_text())
 
@@ -185,15 +185,17 @@ def test_tables():
         Result("full-8k", FLASHMSA, "", BACKWARD, ms=4.0),
         Result("full-8k", "cudnn", "", BACKWARD, ms=4.8),
         Result("full-8k", FLASHMSA, "", DETERMINISTIC, ms=5.0),
+        Result("full-8k", FLASHMSA, "", "precise-forward", ms=1.5),
         Result("prefix-16k", FLASHMSA, "", FORWARD, failure="wrong result"),
     ]
     assert report.tables("a card", results).splitlines() == [
         "Forward, on a card.",
         "",
-        "| workload | ms | TFLOP/s | peer | peer ms | speed-up | must | goal | meets |",
-        "| --- | --- | --- | --- | --- | --- | --- | --- | --- |",
-        "| full-8k | 1.0000 | 700 | cudnn | 1.1000 | 1.10 | 1.04 | 1.15 | must |",
-        "| prefix-16k | failed |  | flex128 |  |  | 1.70 | 1.92 |  |",
+        "| workload | ms | TFLOP/s | peer | peer ms | speed-up | must | goal | meets "
+        "| precise ms | precise cost |",
+        "| --- | --- | --- | --- | --- | --- | --- | --- | --- | --- | --- |",
+        "| full-8k | 1.0000 | 700 | cudnn | 1.1000 | 1.10 | 1.04 | 1.15 | must | 1.5000 | +50% |",
+        "| prefix-16k | failed |  | flex128 |  |  | 1.70 | 1.92 |  |  |  |",
         "",
         "Backward, on a card.",
         "",

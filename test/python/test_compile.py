@@ -56,6 +56,10 @@ def _named(q, k, v, bias, doc):
     return _attention(q[:, :, 5:], k, v, mask=masks.per_document(local, doc) | masks.strided(7))
 
 
+def _precise(q, k, v, bias, doc):
+    return _attention(q, k, v, mask=causal, precise=True)
+
+
 def _tensor(q, k, v, bias, doc):
     return _attention(q, k, v, mask=bias > 0, q_offset=doc[-2:], kv_offset=q.shape[2] // 2)
 
@@ -215,7 +219,9 @@ class _Calls(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(("layer", "operators"), [(_functions, 2), (_packed, 2), (_merged, 3)])
+@pytest.mark.parametrize(
+    ("layer", "operators"), [(_functions, 2), (_packed, 2), (_merged, 3), (_precise, 2)]
+)
 def test_opcheck(device, layer, operators):
     with _Calls() as calls:
         layer(*_inputs(device))[0].sum().backward()

@@ -80,7 +80,7 @@ class Program:
         unequal = [(usual(), usual()), (usual(), rng.randint(8, 64))]
         return rng.choice([(usual(),) * 2] * 3 + unequal * 2 + [(long, 70), (70, long)])
 
-    def run(self, rng, device):
+    def run(self, rng, device, precise=False):
         most = self.draw_lengths(rng)
         heads, kv_heads = rng.choice([(1, 1), (2, 2), (2, 1), (3, 1), (4, 2)])
         count = rng.randint(1, SEQUENCES if most[0] * most[1] * heads < 10**5 else 1)
@@ -119,6 +119,7 @@ class Program:
             store=LAYOUTS.get(layout, torch.clone),
             backward=self.kv_kind != PAGED,
             deterministic=self.deterministic,
+            precise=precise,
             scale=rng.choice([1, 1, 2.5, -0.7]) / self.dim**0.5,
             dropout_p=rate,
             weight=next_factors(rate, device, shift) if rate else None,
@@ -135,7 +136,7 @@ def test_random_program(place, target, seed, pytestconfig):
     for case in range(pytestconfig.getoption("cases")):
         torch.manual_seed(1000 * seed + case)
         try:
-            program.run(random.Random(f"{seed} {case}"), place)
+            program.run(random.Random(f"{seed} {case}"), place, pytestconfig.getoption("precise"))
         except AssertionError as miss:
             misses[case] = miss
     report = "; ".join(f"{program.dtype}, case {case}: {miss!r}" for case, miss in misses.items())

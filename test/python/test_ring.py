@@ -136,15 +136,18 @@ def test_balance_of_a_table_for_each_head():
     assert found.imbalance <= 1.05
 
 
-def test_the_report_counts_the_bytes_of_a_real_run():
+@pytest.mark.parametrize(
+    "settings", [{}, {"dtype": torch.bfloat16, "precise": True}], ids=["f32", "precise"]
+)
+def test_the_report_counts_the_bytes_of_a_real_run(settings):
     lengths, ids = [24, 40, 9, 31], documents(70, 34)
     found = distributed.report(
         lengths, mask=local_mask(ids, 50, 2), batch=2, heads=4, kv_heads=2, dim=16,
-        dtype=torch.float32, block_size=8,
+        block_size=8, **{"dtype": torch.float32} | settings,
     )  # fmt: skip
     assert any(x.own_tiles != x.assigned_tiles for x in found.ranks)
     expected = tuple(x.planning_sent + x.forward_sent + x.backward_sent for x in found.ranks)
-    assert ring(lengths, ids, 50, 2, block_size=8) == expected
+    assert ring(lengths, ids, 50, 2, block_size=8, **settings) == expected
     assert "not measured" in str(found)
 
 
@@ -214,6 +217,18 @@ def test_ranks_that_disagree_all_get_an_error(heads, ids, window, cause):
     on_threads(3, check)
 
 
+def test_ranks_and_plans_must_agree_on_precise():
+    def check(group):
+        data, options = [x.bfloat16() for x in operands()], {"group": group, "block_size": 8}
+        with pytest.raises(ValueError, match="rank 0 and rank 1 disagree on .*precise"):
+            distributed.ring_attention(*data, precise=group.rank == 1, **options)
+        plan = distributed.plan_attention(*data, **options)
+        with pytest.raises(ValueError, match="disagree on .*precise"):
+            distributed.ring_attention(*data, precise=True, plan=plan)
+
+    on_threads(2, check)
+
+
 @pytest.mark.parametrize(
     ("odd", "cause"),
     [({"block_size": 0}, "block_size is 0"), ({"sinks": torch.ones(7)}, "sinks has shape")],
@@ -234,7 +249,7 @@ def test_a_call_that_fails_on_one_rank_fails_on_all(odd, cause):
     [
         ({"k_scale": 2.0}, NotImplementedError, "takes no k_scale"),
         ({"cu_seqlens_q": torch.tensor([0, 16])}, ValueError, "both cu_seqlens_q and"),
-        ({"precise": True}, NotImplementedError, "leave out precise=True"),
+        ({"precise": True}, NotImplementedError, "or float32, precise=True needs whole rows"),
         ({"block_size": 0}, ValueError, "block_size is 0"),
         ({"plan": 1}, TypeError, "must come from plan_attention"),
         ({"causal": True}, TypeError, "unexpected keyword argument 'causal'"),

@@ -22,8 +22,9 @@ enum class Collective : int64_t {
   AllGather,
   /// Whether to balance.
   Shards,
-  /// Block, element type, batch size, heads, key heads, dim, value dim, a hash
-  /// of the mask's ops and scalars, and one of its tables.
+  /// Block, element type (negated with a remainder), batch size, heads, key
+  /// heads, dim, value dim, a hash of the mask's ops and scalars, and one of
+  /// its tables.
   Attention,
   /// In place of a call that failed before it could greet.
   Refusal,

@@ -95,6 +95,26 @@ static void decompose(MergeOp op) {
   op.erase();
 }
 
+static void decompose(RoundOutputOp op) {
+  TensorEmitter e(op);
+  Type type = op.getOutput().getType();
+  Value output =
+      e.map({op.getInput()}, type, [](ArrayRef<Expr> x) { return x[0]; });
+  Value remainder = e.map({op.getInput(), output}, type,
+                          [](ArrayRef<Expr> x) { return x[0] - toF32(x[1]); });
+  op->replaceAllUsesWith(ValueRange{output, remainder});
+  op.erase();
+}
+
+static void decompose(RestoreOutputOp op) {
+  checkSizes(op);
+  TensorEmitter e(op);
+  op.replaceAllUsesWith(
+      e.map({op.getOutput(), op.getRemainder()}, op.getType(),
+            [](ArrayRef<Expr> x) { return toF32(x[0]) + toF32(x[1]); }));
+  op.erase();
+}
+
 /// Whether the head dims are static, and regions read only elements and sizes
 /// of the tensors around the op.
 static bool hasTileableForm(AttentionOpInterface op) {
@@ -122,6 +142,10 @@ struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
       checkSizes(op);
       decompose(op);
     });
+    if (!keepTileable) {
+      getOperation()->walk([](RoundOutputOp op) { decompose(op); });
+      getOperation()->walk([](RestoreOutputOp op) { decompose(op); });
+    }
     getOperation()->walk<WalkOrder::PreOrder>([&](AttentionOpInterface op) {
       if (keepTileable &&
           (anyType ? hasTileableForm(op)

@@ -421,7 +421,7 @@ void Backward::holdQueries(const Kernel &kernel,
 
 void Backward::invert(const Kernel &kernel, Shape shape) {
   HeadDims dims = kernel.dims;
-  Inversion inversion(p, shape, dims.key);
+  Inversion inversion(p, shape, dims.key, p.element);
   holdQueries(kernel, [&](const Pair &pair) { return inversion.leaves(pair); });
 
   auto step = [&](Expr k, Expr v, const Pairs &pairs, Inversion::Leave leave) {

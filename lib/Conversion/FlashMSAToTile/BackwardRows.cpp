@@ -3,6 +3,7 @@
 #include "BackwardRows.h"
 
 #include "Buffers.h"
+#include "Output.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -45,7 +46,8 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
   // A warp takes this many queries, so that its loads overlap.
   constexpr int64_t kRowsAtOnce = 8, kLanes = 32;
   Emitter &e = p.e;
-  Value output = toBuffer(e, op.getOutput()), lse = toBuffer(e, op.getLse());
+  Output output = Output::of(e, op.getOutput());
+  Value lse = toBuffer(e, op.getLse());
   Value outputGrad = toBuffer(e, op.getOutputGrad());
   Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
 
@@ -56,12 +58,12 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
 
   // With few elements in each load, addresses take longer than memory. Where a
   // row then has too few runs for all lanes, teams of them share out the rows.
-  int64_t run =
-      std::gcd(p.dims.value, getElementTypeOrSelf(output).isF32() ? 4 : 8);
+  int64_t run = std::gcd(p.dims.value,
+                         16 / getByteWidth(output.buffers.front().getType()));
   int64_t runs = p.dims.value / run;
   int64_t teams = llvm::bit_floor<uint64_t>(
       std::clamp<int64_t>(kLanes / runs, 1, kRowsAtOnce));
-  Expr hasRuns = e.i1(run > 1) & hasAlignedRuns(e, output, run) &
+  Expr hasRuns = e.i1(run > 1) & output.hasAlignedRuns(e, run) &
                  hasAlignedRuns(e, outputGrad, run);
 
   forEachRun(p, axis, kRowsAtOnce, 1, [&](Expr b, Expr head, Expr first, Expr) {
@@ -78,7 +80,7 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
         for (int64_t n = 0; n < kRowsAtOnce; n += teams) {
           Exprs at = getRow(first + n + team);
           at.push_back((nth - team * runs) * run);
-          Exprs x = loadRun(output, at, run, isWide),
+          Exprs x = output.loadRun(at, run, isWide),
                 y = loadRun(outputGrad, at, run, isWide);
           Expr dot = x[0] * y[0];
           for (int64_t k : llvm::seq<int64_t>(1, run))

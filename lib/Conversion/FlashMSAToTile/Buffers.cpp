@@ -20,6 +20,12 @@ Value flashmsa::toBuffer(Emitter &e, Value tensor) {
                                            tensor, /*read_only=*/true);
 }
 
+void flashmsa::replace(Emitter &e, ValueRange tensors, ValueRange buffers) {
+  for (auto [tensor, buffer] : llvm::zip(tensors, buffers))
+    if (buffer)
+      tensor.replaceAllUsesWith(e.toTensor(buffer, tensor.getType()));
+}
+
 /// Makes the `n`th `wrt` operand of `op` a buffer, in the score region too.
 static void bufferizeWrt(AttentionOpInterface op, unsigned n, Value buffer) {
   op->setOperand(op.getWrt().getBeginOperandIndex() + n, buffer);

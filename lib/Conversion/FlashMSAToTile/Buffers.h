@@ -12,6 +12,10 @@ namespace mlir::flashmsa {
 /// is a buffer or a scalar.
 Value toBuffer(Emitter &e, Value tensor);
 
+/// Gives the users of `tensors` the contents of `buffers` instead. A tensor
+/// that is not used needs none.
+void replace(Emitter &e, ValueRange tensors, ValueRange buffers);
+
 /// The sizes of a buffer. A scalar has none.
 Exprs getSizes(Emitter &e, Value buffer);
 

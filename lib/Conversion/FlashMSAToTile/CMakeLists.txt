@@ -11,6 +11,7 @@ flashmsa_library(FlashMSAToTile
   Matrix.cpp
   Merge.cpp
   OnlineSoftmax.cpp
+  Output.cpp
   Parts.cpp
   Placement.cpp
   Problem.cpp

@@ -4,6 +4,7 @@
 #include "Buffers.h"
 #include "Forward.h"
 #include "Merge.h"
+#include "Output.h"
 
 #include "flashmsa/Conversion/FlashMSAToTile/Passes.h"
 #include "flashmsa/Dialect/FlashMSA/Transforms/Differentiate.h"
@@ -40,11 +41,15 @@ static void limit(int64_t &size, Operation *op, StringRef name,
         size = std::min(size, known);
 }
 
-/// Replaces `op` by `buffers`. A result that is not used needs none.
-static void replace(Emitter &e, Operation *op, ArrayRef<Value> buffers) {
-  for (auto [result, buffer] : llvm::zip(op->getResults(), buffers))
-    if (buffer)
-      result.replaceAllUsesWith(e.toTensor(buffer, result.getType()));
+/// Replaces `op`, and a `flashmsa.round` that it stands in for, by `buffers`.
+static void replaceOp(Emitter &e, Operation *op, ArrayRef<Value> buffers) {
+  if (RoundOutputOp round = getFusedRound(op->getResult(0))) {
+    replace(e, round.getResults(), buffers);
+    round.erase();
+    replace(e, op->getResults().drop_front(), buffers.drop_front(2));
+  } else {
+    replace(e, op->getResults(), buffers);
+  }
   op->erase();
 }
 
@@ -90,21 +95,27 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
     SmallVector<Value> buffers =
         backward ? emitBackward(backward, problem, choose)
                  : emitForward(cast<AttentionOp>(*op), problem, choose, slack);
-    replace(e, op, buffers);
+    replaceOp(e, op, buffers);
     return success();
   }
 
   void runOnOperation() override {
-    if (getOperation()
-            ->walk([&](AttentionOpInterface op) -> WalkResult {
-              return convert(op);
-            })
-            .wasInterrupted())
-      return signalPassFailure();
-    getOperation()->walk([](MergeOp op) {
-      Emitter e(op);
-      replace(e, op, emitMerge(e, op));
+    lowerUnfusedRounding(getOperation());
+    // A walk could not go on from an op that erases the next.
+    SmallVector<Operation *> ops;
+    getOperation()->walk([&](Operation *op) {
+      if (isa<AttentionOpInterface, MergeOp>(op))
+        ops.push_back(op);
     });
+    for (Operation *op : ops) {
+      if (auto merge = dyn_cast<MergeOp>(op)) {
+        Emitter e(op);
+        replaceOp(e, op, emitMerge(e, merge));
+      } else if (failed(convert(cast<AttentionOpInterface>(op)))) {
+        return signalPassFailure();
+      }
+    }
+    getOperation()->walk([](RestoreOutputOp op) { op.erase(); });
   }
 };
 

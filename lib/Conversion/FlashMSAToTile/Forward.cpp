@@ -4,6 +4,7 @@
 
 #include "Buffers.h"
 #include "Inversion.h"
+#include "Output.h"
 #include "Parts.h"
 #include "Scores.h"
 #include "flashmsa/Conversion/FlashMSAToTile/OnlineSoftmax.h"
@@ -31,7 +32,9 @@ struct Forward {
   const Problem &p;
   ChooseShape chooseShape;
   unsigned slack;
-  Placement::Result output, lse;
+  bool isPrecise;
+  Output output;
+  Placement::Result lse;
 };
 
 } // namespace
@@ -64,7 +67,12 @@ OnlineSoftmax::Range Forward::getRange(Type element) const {
   if (element.isF32())
     return {.slack = static_cast<double>(slack), .mostOffset = 16};
   // A weight region's factor needs the range that slack would take from f16.
-  return {p.weight && element.isF16() ? 0.0 : slack};
+  OnlineSoftmax::Range range{p.weight && element.isF16() ? 0.0 : slack};
+  // The peak's weight is 1, which 16 bits hold. Rounding any other that
+  // dominates its row would put an error in the output that no remainder has.
+  if (isPrecise)
+    return {.slack = std::min(range.slack, 2.0), .mostOffset = 64};
+  return range;
 }
 
 /// Gives the mean of the values for one held tile, from dots of `element`.
@@ -135,7 +143,7 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
   Loops loops({p, held, lengths}, shape, std::move(options));
   Parts parts(loops, {dims.value, 1, 1});
   auto finish = [&](Mean mean, Parts::Store store) {
-    store(mean.getValue(), output);
+    output.split(mean.getValue(), [&](Expr x, Value to) { store(x, {to}); });
     if (lse.buffer)
       store(mean.getLse(), lse);
   };
@@ -174,7 +182,7 @@ void Forward::join(Inversion &inversion, const Inversion::Run &run,
       hasRest,
       [&] {
         return llvm::map_to_vector<4>(llvm::seq(kFeatures), [&](int64_t n) {
-          return loadElement(output.buffer, run.locate(n, p.dims.value));
+          return output.load(run.locate(n, p.dims.value));
         });
       },
       [&] { return Exprs(kFeatures, e.f32(0)); }));
@@ -199,8 +207,8 @@ void Forward::join(Inversion &inversion, const Inversion::Run &run,
 
   for (int64_t n : llvm::seq(kFeatures))
     e.when(run.feature + n < p.dims.value, [&] {
-      storeElement(Mean{state[2 + n], state[0], state[1]}.getValue(),
-                   output.buffer, run.locate(n, p.dims.value));
+      output.store(Mean{state[2 + n], state[0], state[1]}.getValue(),
+                   run.locate(n, p.dims.value));
     });
   if (lse.buffer)
     e.when(eq(run.feature, 0), [&] {
@@ -220,7 +228,9 @@ void Forward::emitLong(Lengths lengths) {
                               .runsScalarCode = true});
   if (!shape)
     return emitKernel(Held::Queries, lengths);
-  Inversion inversion(p, *shape, dims.value, lengths.least);
+  Inversion inversion(p, *shape, dims.value,
+                      output.isWide() ? e.getF32Type() : p.element,
+                      lengths.least);
   Forward rest = *this;
   rest.lse = {e.allocate({p.queries.count, p.heads, p.queries.capacity}, {},
                          e.getF32Type()),
@@ -260,9 +270,12 @@ SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,
   Forward forward{p,
                   chooseShape,
                   slack,
-                  {e.allocateResult(op.getOutput().getType(), sizes)},
+                  op->hasAttr(kPreciseAttrName),
+                  Output::allocate(e, op.getOutput(), sizes),
                   {}};
-  SmallVector<Placement::Result> results = {forward.output};
+  SmallVector<Placement::Result> results;
+  for (Value buffer : forward.output.buffers)
+    results.push_back({buffer});
   if (!op.getLse().use_empty()) {
     sizes.pop_back();
     forward.lse = {e.allocateResult(op.getLse().getType(), sizes), -INFINITY};
@@ -284,5 +297,5 @@ SmallVector<Value> flashmsa::emitForward(AttentionOp op, const Problem &p,
     forward.emitKernel(Held::Groups, {0, most});
   }
   p.queries.clearUnowned(results);
-  return {forward.output.buffer, forward.lse.buffer};
+  return llvm::map_to_vector(results, [](auto x) { return x.buffer; });
 }

@@ -8,7 +8,7 @@
 namespace mlir::flashmsa {
 
 /// Emits `op` as a kernel for long queries, one for short ones, or both, and
-/// returns a buffer for each result that is used.
+/// returns the buffers of the `Output`, and of the log-sum-exp if it is used.
 SmallVector<Value> emitForward(AttentionOp op, const Problem &problem,
                                ChooseShape chooseShape, unsigned slack);
 

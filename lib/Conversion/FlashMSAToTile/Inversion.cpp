@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -34,7 +35,7 @@ static Matrix onlyWith(Expr isNeeded, Matrix matrix) {
 //===----------------------------------------------------------------------===//
 
 Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t width,
-                     int64_t least)
+                     Type element, int64_t least)
     : p(problem), e(problem.e), shape(shape), dims(p.dims.padded()),
       matrix(onlyWith(p.queries.capacity >= least, {p, Held::Keys})),
       choice(matrix, shape.rows) {
@@ -61,7 +62,7 @@ Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t width,
     return Verdict{isTaken, isWhole & e.i1(choice.isExact())};
   });
   placeParts();
-  allocateParts(width);
+  allocateParts(width, element);
 }
 
 Exprs Inversion::locate(Band band, Expr query) const {
@@ -159,16 +160,16 @@ Expr Inversion::leaves(const Pair &pair) const {
 //===----------------------------------------------------------------------===//
 
 /// The rounds have equally many heads, so the last may overlap those before.
-void Inversion::allocateParts(int64_t width) {
+void Inversion::allocateParts(int64_t width, Type element) {
   constexpr int64_t kRoom = int64_t{1} << 30;
   Expr tiles = choice.getExtents()[2];
   Expr rows = min(tiles, kMaxParts) * matrix.columns + tiles * shape.columns;
   require(rows <= kMaxExtent,
           "the queries are too many to choose blocks of keys");
-  Expr bytes = matrix.batches * rows * (width * p.elementBytes);
+  Expr bytes = matrix.batches * rows * (width * getByteWidth(element));
   Expr rounds = max(ceilDiv(p.heads, max(udiv(kRoom, max(bytes, 1)), 1)), 1);
   partExtents = {matrix.batches, ceilDiv(p.heads, rounds), rows};
-  parts = e.allocate(partExtents, width, p.element);
+  parts = e.allocate(partExtents, width, element);
 }
 
 Value Inversion::allocateForParts() const {
@@ -200,7 +201,7 @@ void Inversion::emitKernel(Heads heads, int64_t bytes, Step step) {
       step(k, v, pairs, [&](Expr tile) {
         Address at{{corner.batch, pairs.head - heads.first,
                     first + pairs.firstColumn}};
-        e.store(tile.to(p.element), parts, at);
+        e.store(tile.to(getElementTypeOrSelf(parts)), parts, at);
         return at;
       });
       return Exprs{};
@@ -227,7 +228,7 @@ Exprs Inversion::fold(
     const Run &run, ArrayRef<Expr> state,
     function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step) {
   constexpr int64_t kAtOnce = 4;
-  auto type = VectorType::get({kFeatures}, p.element);
+  auto type = VectorType::get({kFeatures}, getElementTypeOrSelf(parts));
   auto loadPart = [&](Expr nth) {
     Exprs place = locate({run.batch, run.head, e.index(0)}, run.query);
     place.push_back(min(nth, run.count - 1));
@@ -238,7 +239,7 @@ Exprs Inversion::fold(
     Exprs at = part.row;
     at.push_back(run.feature);
     auto load = vector::LoadOp::create(e, type, parts, toValues(at));
-    load.setAlignment(kFeatures * p.elementBytes);
+    load.setAlignment(kFeatures * getByteWidth(parts.getType()));
     for (int64_t n : llvm::seq(kFeatures))
       part.features.push_back(
           e.make<vector::ExtractOp>(load, n).to(e.getF32Type()));

@@ -9,7 +9,7 @@ namespace mlir::flashmsa {
 
 /// Sums over keys, for queries that each choose blocks of them. A kernel holds
 /// a tile of keys, and streams the queries that chose it. Each step leaves a
-/// 16-bit part for each of those, and a loop joins each query's parts in order.
+/// part for each of those, and a loop joins each query's parts in order.
 ///
 /// That takes a query's first `kMaxParts` tiles, so shapes bound the workspace.
 class Inversion {
@@ -21,10 +21,10 @@ public:
   chooseShape(const Problem &p, ChooseShape choose,
               const tile::Footprint &footprint);
 
-  /// Emits the plan, and room for parts of `width` features. It does nothing
-  /// for fewer queries than `least`.
+  /// Emits the plan, and room for parts of `width` features of `element`. It
+  /// does nothing for fewer queries than `least`.
   Inversion(const Problem &problem, tile::Shape shape, int64_t width,
-            int64_t least = 0);
+            Type element, int64_t least = 0);
 
   /// Whether a pair is left to another kernel.
   Expr leaves(const Pair &pair) const;
@@ -43,7 +43,7 @@ public:
   /// Runs `step` on held keys and values. Each streamed query reads `bytes`.
   void emitKernel(Heads heads, int64_t bytes, Step step);
 
-  /// A thread joins so many features, which are 16 bytes of each part.
+  /// A thread joins so many features, which are 16 bytes of a 16-bit part.
   static constexpr int64_t kFeatures = 8;
   /// A query's features from `feature` on. It has `count` parts.
   struct Run {
@@ -79,7 +79,7 @@ private:
   Exprs locateWord(Band band, Expr query) const;
   void take(Band band, Expr query);
   void placeParts();
-  void allocateParts(int64_t width);
+  void allocateParts(int64_t width, Type element);
 
   const Problem &p;
   tile::TileEmitter &e;

@@ -3,6 +3,7 @@
 #include "Merge.h"
 
 #include "Buffers.h"
+#include "Output.h"
 #include "flashmsa/Conversion/FlashMSAToTile/OnlineSoftmax.h"
 
 #include <cmath>
@@ -32,7 +33,8 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
     return mean;
   };
 
-  Value output = e.allocateResult(op.getOutput().getType(), sizes), lse;
+  Output output = Output::allocate(e, op.getOutput(), sizes);
+  Value lse;
   // A point takes several features, which share their weights and whose loads
   // overlap. Past the end it repeats the last.
   constexpr int64_t kAtOnce = 4;
@@ -46,7 +48,7 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
       values.emplace_back(join(at).getValue(), at);
     }
     for (const auto &[value, at] : values)
-      storeElement(value, output, at);
+      output.store(value, at);
   });
   if (!op.getLse().use_empty()) {
     lse = e.allocateResult(op.getLse().getType(), rows);
@@ -54,5 +56,6 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
       storeElement(join(at).getLse(), lse, at);
     });
   }
-  return {output, lse};
+  output.buffers.push_back(lse);
+  return output.buffers;
 }

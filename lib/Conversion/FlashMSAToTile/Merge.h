@@ -8,7 +8,8 @@
 
 namespace mlir::flashmsa {
 
-/// Returns a buffer for each result of `op`, or null for one that is not used.
+/// Returns the buffers of the `Output`, and then that of the log-sum-exp, or
+/// null if it is not used.
 SmallVector<Value> emitMerge(Emitter &e, MergeOp op);
 
 } // namespace mlir::flashmsa

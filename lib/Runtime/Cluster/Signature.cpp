@@ -43,7 +43,7 @@ static std::span<const Field> getFields(Collective collective) {
   static constexpr Field kShards[] = {{"whether to balance", false}};
   static constexpr Field kAttention[] = {
       {"the block"},
-      {"the element type", false},
+      {"the element type, or on keeping a remainder (precise)", false},
       {"the batch size"},
       {"the query's heads"},
       {"the key's heads"},

@@ -36,6 +36,10 @@ static Expr encode(LaneEmitter &e, Expr value, Type element) {
   return select(ne(value, value), 0x7fc0, rounded).to(word);
 }
 
+Expr cpu::roundTo(LaneEmitter &e, Expr value, Type element) {
+  return decode(e, encode(e, value, element), element);
+}
+
 namespace {
 
 /// Where a row of a tile is in a buffer.

@@ -13,6 +13,9 @@ struct RowIndices {
   SmallVector<Buffer> indices;
 };
 
+/// The f32 that a store as `element` and a load would make of `value`.
+Expr roundTo(LaneEmitter &e, Expr value, Type element);
+
 void load(LaneEmitter &e, tile::LoadOp op, const Buffer &to);
 void gather(LaneEmitter &e, Value from, const RowIndices &rows,
             const Buffer &to);

@@ -2,6 +2,7 @@
 
 #include "Panel.h"
 
+#include "Copies.h"
 #include "flashmsa/Support/Inputs.h"
 
 #include "mlir/IR/Matchers.h"
@@ -250,6 +251,11 @@ Expr Panel::compute(Operation *op) {
   if (isa<tile::PrefixOp>(op))
     return column.to(e.getI32Type()) < operands[0];
   place(operands);
+  // Narrow tiles are kept in f32 and not rounded, unless rounding is the point.
+  if (isa<arith::ExtFOp>(op) &&
+      op->getOperand(0).getDefiningOp<arith::TruncFOp>())
+    return roundTo(e, operands[0], getElementTypeOrSelf(op->getOperand(0)))
+        .to(element);
   if (isa<tile::BroadcastOp, arith::ExtFOp, arith::TruncFOp>(op))
     return operands[0].to(element);
   if (isa<math::Exp2Op>(op) && element.isF32())

@@ -67,6 +67,7 @@ class Plan:
         variant, arguments = find_variant(
             wholes[0], wholes[1], wholes[2], options.get("mask"), options.get("score_mod"), options
         )
+        variant = variant.precise if options.get("precise") else variant
         return variant, (q, k, v, *arguments[3:], self.handle)
 
     def make(self, variant: Variant, arguments: Arguments) -> None:
@@ -114,8 +115,10 @@ def check_call(
     refused = [name for name in _NOT_ON_SHARDS if options.get(name) is not None]
     if refused or k.dtype.itemsize == 1:
         raise NotImplementedError(f"attention on shards takes no {(*refused, 'float8')[0]}")
-    if options.get("precise"):
-        raise NotImplementedError("on shards no rank sees a whole row, so leave out precise=True")
+    if options.get("precise") and (options.get("dropout_p") or k.dtype == torch.float32):
+        raise NotImplementedError(
+            "with dropout or float32, precise=True needs whole rows, which on shards no rank sees"
+        )
     if (options.get("cu_seqlens_q") is None) != (options.get("cu_seqlens_kv") is None):
         raise ValueError("on shards, give both cu_seqlens_q and cu_seqlens_kv, or neither")
     return q, k, v

@@ -101,6 +101,7 @@ def report(
     groups = Communicator.for_threads(len(lengths))
     query_row, key_row = batch * heads * dim, 2 * batch * kv_heads * dim
     statistic, size = 4 * batch * heads, dtype.itemsize
+    output_size = 4 if options.get("precise") else size
 
     def plan(group: Communicator, length: int) -> tuple[Any, Traffic]:
         q, k = (
@@ -117,7 +118,8 @@ def report(
         return out + queries_back * (4 * query_row + statistic)
 
     def backward(queries_out: int, queries_back: int, keys_out: int, keys_back: int) -> int:
-        out = queries_out * (3 * query_row * size + 2 * statistic) + keys_out * key_row * size
+        query = query_row * (2 * size + output_size) + 2 * statistic
+        out = queries_out * query + keys_out * key_row * size
         return out + 4 * (queries_back * query_row + keys_back * key_row)
 
     with ThreadPoolExecutor(len(groups)) as pool:

@@ -11,7 +11,7 @@ from .._autograd import for_each_argument, save_arguments, saved_arguments
 from .._dispatch import between_graphs
 from .._ir import Source
 from .._launch import launch
-from .._operators import empty_gradients, empty_results, refuse_second_derivative
+from .._operators import Results, empty_gradients, empty_results, refuse_second_derivative
 from .._variant import Variant
 from . import _sources
 from ._communicator import Group, Traffic
@@ -70,18 +70,18 @@ class _RingAttention(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, settings: tuple[Plan, Variant, bool, Traffic | None], *arguments: Any
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Results:
         plan, variant, _, traffic = ctx.settings = settings
-        results = empty_results(*arguments)
+        results = empty_results(*arguments, count=variant.saved)
         with plan.communicator.counting(traffic):
             launch(_sources.forward(variant, arguments[0], plan.block_size), arguments + results)
         save_arguments(ctx, arguments, results)
-        return results
+        return results[:2]
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> tuple[Tensor | None, ...]:
         plan, variant, deterministic, traffic = ctx.settings
-        arguments, out, lse = saved_arguments(ctx)
+        arguments, saved = saved_arguments(ctx)
         if not any(ctx.needs_input_grad[1:3]):
             variant = variant.for_constant_scores
         wrt = variant.wrt(compress(count(3), ctx.needs_input_grad[4:]))
@@ -90,7 +90,7 @@ class _RingAttention(torch.autograd.Function):
         # An unused result has a gradient of zeros, since every rank must send the same tensors.
         source = _sources.backward(variant, wrt, deterministic, plan.block_size)
         with plan.communicator.counting(traffic):
-            results = _Backward.apply(source, wrt, *arguments, out, lse, dout, dlse)  # type: ignore[no-untyped-call]
+            results = _Backward.apply(source, wrt, *arguments, *saved, dout, dlse)  # type: ignore[no-untyped-call]
         return None, *for_each_argument(arguments, wrt, results)
 
 

@@ -16,7 +16,7 @@ _PLAN = Value("%plan", Type(torch.int64))
 
 
 def forward(variant: Variant, q: Tensor, block: int) -> Source:
-    """From the variant's arguments and a plan, to the output and the log-sum-exp."""
+    """From the variant's arguments and a plan, to the results that the backward pass takes."""
     return _on_shards(_whole_forward(variant, q), block, "none")
 
 
@@ -27,12 +27,13 @@ def planning(variant: Variant, q: Tensor, block: int) -> Source:
 
 
 def backward(variant: Variant, wrt: tuple[int, ...], deterministic: bool, block: int) -> Source:
-    return _on_shards(_with_plan(variant).backward(True, wrt, deterministic), block, "none")
+    whole = _with_plan(variant).backward(variant.saved, True, wrt, deterministic)
+    return _on_shards(whole, block, "none")
 
 
 def _whole_forward(variant: Variant, q: Tensor) -> Source:
     is_plain = q.dtype == torch.float32 and not compiler.runs_on_cpu(q)
-    return _with_plan(variant).forward(True, None if is_plain else "long")
+    return _with_plan(variant).forward(variant.saved, None if is_plain else "long")
 
 
 @functools.lru_cache(_MAX_SOURCES)

@@ -16,7 +16,8 @@ def DecomposePass : Pass<"flashmsa-decompose"> {
   }];
   let options = [
     Option<"keepTileable", "keep-tileable", "bool", /*default=*/"false",
-           "Leave alone attention whose operands are of 16 bits or FP8">,
+           "Leave alone attention whose operands are of 16 bits or FP8, and "
+           "round and restore">,
     Option<"anyType", "any-type", "bool", /*default=*/"false",
            "With keep-tileable, leave alone attention of any type, unless its "
            "head dims or its regions cannot be tiled">

@@ -10,7 +10,8 @@ def FlashMSATile : Pass<"flashmsa-tile"> {
     tile until `--tile-plan-masks` and `--tile-fuse-masks` have run.
 
     The attributes that the mask rewrites leave choose among the forms of those
-    programs. A `flashmsa.merge` becomes a loop.
+    programs. A `flashmsa.merge` becomes a loop. So do `flashmsa.round` and
+    `flashmsa.restore`, unless the op beside them can do their work.
 
     Run `--flashmsa-expand-masks` and `--flashmsa-guard` first. Head dims must
     be static. Operands become buffers through the `bufferization` dialect, and

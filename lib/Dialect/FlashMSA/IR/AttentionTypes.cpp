@@ -149,6 +149,11 @@ static LogicalResult verifyForward(AttentionOpInterface op) {
                << data.name << " has " << getAxisName(axis) << " "
                << data.type.getDimSize(axis) << "; the limit is " << kMaxExtent;
   }
+
+  if (Attribute precise = op->getDiscardableAttr(kPreciseAttrName);
+      precise && !isa<UnitAttr>(precise))
+    return op.emitOpError() << "has " << kPreciseAttrName << " = " << precise
+                            << "; write it without a value, or leave it out";
   return success();
 }
 
@@ -157,10 +162,6 @@ LogicalResult AttentionOp::verify() {
   if (failed(verifyForward(*this)) ||
       failed(verifyClauses(*this, getScaleAndClauses().size() - hasScale)))
     return failure();
-  if ((*this)->hasAttr(kPreciseAttrName))
-    return emitOpError() << "has " << kPreciseAttrName
-                         << ", which is for its backward op; use "
-                            "--flashmsa-derive-backward=precise";
   if (Attribute queries = (*this)->getDiscardableAttr(kQueriesAttrName)) {
     auto name = dyn_cast<StringAttr>(queries);
     if (!name || (name != "short" && name != "long"))
@@ -200,10 +201,6 @@ LogicalResult AttentionBackwardOp::verify() {
       failed(verifyClauses(*this, getClauses().size())) ||
       failed(verifyHasBackward(*this)))
     return failure();
-  if (Attribute precise = (*this)->getDiscardableAttr(kPreciseAttrName);
-      precise && !isa<UnitAttr>(precise))
-    return emitOpError() << "has " << kPreciseAttrName << " = " << precise
-                         << "; write it without a value, or leave it out";
 
   // (12), (13), (14)
   auto verifyLike = [&](StringRef name, Value value, Value gradient) {
@@ -217,7 +214,12 @@ LogicalResult AttentionBackwardOp::verify() {
                ? verifyGradient(*this, name, value, gradient, element)
                : verifyLike(name, value, gradient);
   };
-  if (failed(verifyLike("the output", getOutput(), getOutputGrad())) ||
+  Value model =
+      getElementTypeOrSelf(getOutputGrad()) == getElementTypeOrSelf(getQuery())
+          ? getQuery()
+          : getOutput();
+  if (failed(verifyGradient(*this, "the output", getOutput(), getOutputGrad(),
+                            getElementTypeOrSelf(model))) ||
       failed(verifyLike("the log-sum-exp", getLse(), getLseGrad())) ||
       failed(verifyResult("the query", getQuery(), getQueryGrad())) ||
       failed(verifyResult("the key", getKey(), getKeyGrad())) ||

@@ -80,10 +80,11 @@ static void attachReaderModels(MLIRContext &context) {
 
 void registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, FlashMSADialect *) {
-    attachReaderModels<AttentionOp, AttentionBackwardOp, MergeOp, BlockScoresOp,
-                       TopKOp, CutoffOp, GroupEntropyOp, GlobalTokensAtOp,
-                       DocumentsOp, BlocksOp, SelectedOp, SparseAllReduceOp,
-                       SparseReduceScatterOp, SparseAllGatherOp>(*context);
+    attachReaderModels<AttentionOp, AttentionBackwardOp, MergeOp, RoundOutputOp,
+                       RestoreOutputOp, BlockScoresOp, TopKOp, CutoffOp,
+                       GroupEntropyOp, GlobalTokensAtOp, DocumentsOp, BlocksOp,
+                       SelectedOp, SparseAllReduceOp, SparseReduceScatterOp,
+                       SparseAllGatherOp>(*context);
     context->loadDialect<bufferization::BufferizationDialect>();
   });
 }

@@ -210,6 +210,13 @@ void checkSizes(MergeOp op) {
     e.sameSize(axis, outputs.front(), lses);
 }
 
+void checkSizes(RestoreOutputOp op) {
+  Checker e(op);
+  for (Axis axis : {kBatch, kHeads, kLength, kDim})
+    e.sameSize(axis, {"the output", op.getOutput()},
+               {{"the remainder", op.getRemainder()}});
+}
+
 /// Checks that the axes which one loop runs along have one size.
 static void checkSizes(linalg::LinalgOp op) {
   Checker e(op);
@@ -226,11 +233,12 @@ namespace {
 struct GuardPass : impl::GuardPassBase<GuardPass> {
   void runOnOperation() override {
     getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (!isa<AttentionOpInterface, MergeOp, linalg::LinalgOp>(op))
+      if (!isa<AttentionOpInterface, MergeOp, RestoreOutputOp,
+               linalg::LinalgOp>(op))
         return WalkResult::advance();
       TypeSwitch<Operation *>(op)
-          .Case<AttentionOpInterface, MergeOp, linalg::LinalgOp>(
-              [](auto op) { checkSizes(op); });
+          .Case<AttentionOpInterface, MergeOp, RestoreOutputOp,
+                linalg::LinalgOp>([](auto op) { checkSizes(op); });
       if (auto attention = dyn_cast<AttentionOpInterface>(op);
           attention &&
           (failed(verifyLimits(attention)) || failed(guardRegions(attention))))

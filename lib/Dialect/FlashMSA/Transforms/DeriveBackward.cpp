@@ -77,6 +77,8 @@ private:
       return pullBack(attention);
     if (auto merge = dyn_cast<MergeOp>(op))
       pullBack(merge);
+    else if (isa<RoundOutputOp, RestoreOutputOp>(op))
+      pullBackRounding(op);
     else if (isa<AttentionBackwardOp>(op))
       return op->emitOpError(
           "cannot be differentiated: attention has no second derivative");
@@ -119,7 +121,7 @@ private:
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
         op.getScaleAndClauses().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
         options.deterministic, op.getWeightRegions().size());
-    if (options.precise)
+    if (options.precise || op->hasAttr(kPreciseAttrName))
       backward->setAttr(kPreciseAttrName, e.getUnitAttr());
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);
@@ -179,6 +181,13 @@ private:
                                    return takeShare(x[1], toF64(x[2]) + x[3]);
                                  }));
     }
+  }
+
+  /// Rounding has the derivative 1, and so a remainder has 0.
+  void pullBackRounding(Operation *op) {
+    Value gradient = sum(op->getResult(0));
+    for (Value operand : op->getOperands())
+      terms[operand].push_back(gradient);
   }
 
   /// The gradient of `value`, once all its users have added their terms.

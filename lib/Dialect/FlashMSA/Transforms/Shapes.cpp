@@ -20,8 +20,8 @@ static Value getSizeSource(AttentionBackwardOp op, OpResult result, int64_t) {
   return sources[result.getResultNumber()];
 }
 
-static Value getSizeSource(MergeOp op, OpResult, int64_t) {
-  return op.getOutputs().front();
+static Value getSizeSource(Operation *op, OpResult, int64_t) {
+  return op->getOperand(0);
 }
 
 namespace {
@@ -56,6 +56,8 @@ void registerShapeModels(DialectRegistry &registry) {
     AttentionBackwardOp::attachInterface<ShapeModel<AttentionBackwardOp>>(
         *context);
     MergeOp::attachInterface<ShapeModel<MergeOp>>(*context);
+    RoundOutputOp::attachInterface<ShapeModel<RoundOutputOp>>(*context);
+    RestoreOutputOp::attachInterface<ShapeModel<RestoreOutputOp>>(*context);
   });
 }
 

@@ -253,8 +253,8 @@ func.func @precise(%x: !data, %lse: tensor<1x1x8xf32>) {
 !data = tensor<1x1x8x16xf16>
 
 func.func @precise_forward(%x: !data) {
-  // expected-error @+1 {{has flashmsa.precise, which is for its backward op}}
-  %out, %lse = flashmsa.attention %x, %x, %x {flashmsa.precise}
+  // expected-error @+1 {{has flashmsa.precise = 0 : i64; write it without a value}}
+  %out, %lse = flashmsa.attention %x, %x, %x {flashmsa.precise = 0}
       : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)
   return
 }

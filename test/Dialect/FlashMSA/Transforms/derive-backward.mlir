@@ -85,3 +85,19 @@ func.func @taken(%x: !x) -> !x {
   %out, %lse = flashmsa.attention %x, %x, %x : (!x, !x, !x) -> (!x, !lse)
   return %out : !x
 }
+
+// -----
+
+!x = tensor<1x4x8x64xf16>
+!wide = tensor<1x4x8x64xf32>
+
+// The remainder's gradient, %arg4, goes nowhere.
+// CHECK-LABEL: func.func @rounded_backward(
+// CHECK:         %[[DOUT:.*]] = linalg.generic {{.*}} ins(%arg3 :
+// CHECK:         flashmsa.attention_backward %arg0, %arg1, %arg2, %out, %lse, %[[DOUT]] deterministic {flashmsa.precise}
+func.func @rounded(%q: !x, %k: !x, %v: !x) -> (!x, !x) {
+  %wide, %lse = flashmsa.attention %q, %k, %v {flashmsa.precise}
+      : (!x, !x, !x) -> (!wide, tensor<1x4x8xf32>)
+  %out, %remainder = flashmsa.round %wide : !wide to !x
+  return %out, %remainder : !x, !x
+}

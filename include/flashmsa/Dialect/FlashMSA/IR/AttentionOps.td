@@ -48,6 +48,10 @@ def FlashMSA_AttentionOp : FlashMSA_AttentionLikeOp<"attention"> {
     `sinks` adds a logit for each head to the denominator. `q_scale`, `k_scale`
     and `v_scale` multiply the elements of each sequence and head.
 
+    The unit attribute `flashmsa.precise` is for an output of f32 that a
+    backward op will take. It keeps the rounding of a row's greatest weight out
+    of it. A backward op that is derived from this one has the attribute too.
+
     Regions may use values from above and hold any op that writes no memory.
     In them, indices into a table are clamped to it, and an integer division
     or remainder by zero divides by one instead.
@@ -162,7 +166,8 @@ def FlashMSA_AttentionBackwardOp : FlashMSA_AttentionLikeOp<
 
     Constraints 1 to 11 are those of `flashmsa.attention`. Further:
 
-    12. The output's gradient has the output's shape and element type.
+    12. The output's gradient has the output's shape, and the element type of
+        the output or of the query.
     13. The log-sum-exp's gradient has the log-sum-exp's shape, and is of f32.
     14. The first three results have the shapes of query, key and value, and
         their element type. Or all three are of f32, for parts that will add.

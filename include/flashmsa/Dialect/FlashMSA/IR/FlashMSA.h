@@ -78,7 +78,7 @@ constexpr bool broadcasts(Clause clause) {
 
 /// The attribute that names the one kernel to compile: "short" or "long".
 constexpr llvm::StringLiteral kQueriesAttrName = "flashmsa.queries";
-/// The unit attribute that has a backward op take dout·out from the weights.
+/// The unit attribute that keeps rounding errors out of dout·out.
 constexpr llvm::StringLiteral kPreciseAttrName = "flashmsa.precise";
 
 struct MaskParameter {

@@ -20,6 +20,7 @@ void expandMasks(AttentionOpInterface op);
 void checkSizes(AttentionOpInterface op);
 void checkSizes(AttentionOpInterface op, Clause clause);
 void checkSizes(MergeOp op);
+void checkSizes(RestoreOutputOp op);
 LogicalResult guardRegions(AttentionOpInterface op);
 
 } // namespace mlir::flashmsa
