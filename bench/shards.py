@@ -15,7 +15,7 @@ from torch import Tensor
 import flashmsa
 from flashmsa import distributed, masks
 
-from .cluster import TOLERANCE, operands
+from .cluster import HEADS, TOLERANCE, operands
 from .plan import MASKS
 from .profiles import own_times, profile
 
@@ -37,7 +37,9 @@ def main() -> None:
     print("|---" * 4 + "|")
     length = args.ranks * args.shard
     for name in args.masks:
-        whole, sharded = _measure(operands(1, length), MASKS[name](length, "cuda"), args.ranks)
+        whole, sharded = _measure(
+            operands(1, length, HEADS, "cuda"), MASKS[name](length, "cuda"), args.ranks
+        )
         print(f"| {name} | {whole:.2f} | {sharded:.2f} | {sharded / whole:.2f} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Real processes, on loopback. One launch of cluster_worker.py runs all cases for a device."""
+"""Real processes, on loopback. One launch of cluster_worker.py runs all its cases for a device."""
 
 import contextlib
 import json
@@ -27,14 +27,21 @@ LOOPBACK = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
 }
+TORCHRUN = [
+    *(sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d"),
+    *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+]
 HERE = Path(__file__).parent
 SHARED = ["mesh", "fsdp", "ddp", "compiled", "death"]
 
 
+def environment():
+    paths = HERE.parents[1], Path(flashmsa.__file__).parents[1]
+    return os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
 def launch(directory, device):
     """Runs the workers until they have ended, or one has failed and the others might wait."""
-    paths = HERE.parents[1], Path(flashmsa.__file__).parents[1]
-    environment = os.environ | LOOPBACK | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     worker = [sys.executable, HERE / "cluster_worker.py", directory, device]
     # NCCL lets ranks share a GPU if it takes them for different hosts.
     jobs = (
@@ -45,7 +52,7 @@ def launch(directory, device):
     with (directory / "log").open("w") as log:
         processes = [
             subprocess.Popen(
-                command, env=environment | own, stdout=log, stderr=log, start_new_session=True
+                command, env=environment() | own, stdout=log, stderr=log, start_new_session=True
             )
             for command, own in jobs
         ]
@@ -96,3 +103,20 @@ def test_on_cpu(on_cpu, case):
 @pytest.mark.parametrize("case", ["nccl-2", "nccl-3", "nccl-4", *SHARED])
 def test_on_gpu(on_gpu, case):
     assert_passed(on_gpu, case)
+
+
+def test_benchmark_under_torchrun(device):
+    sizes = "--lengths 256 384 --batches 1 3 --heads 4 --most-tokens 1024 --megabytes 1 --runs 1"
+    command = [*TORCHRUN, "--nproc-per-node=2", "-m", "bench.cluster", f"--device={device}"]
+    command += ["--masks=window", *sizes.split()]
+    done = subprocess.run(
+        command, env=environment(), capture_output=True, text=True, timeout=LIMIT_SECONDS
+    )
+    assert done.returncode == 0, done.stderr
+    rows = [line[2:-2].split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")]
+    cases = [tuple(map(int, row[1:4])) for row in rows if row[0] == "window"]
+    assert cases == [(256, 1, 4), (256, 3, 2), (384, 1, 4), (384, 3, 1)]
+    assert all(float(figure) > 0 for row in rows[1:5] for figure in row[4:])
+    sent = {row[0]: float(row[-1]) for row in rows[6:]}
+    assert 0 < sent["top 1%"] < 0.03 * sent["PyTorch's own"]
+    assert sent["all kept"] == sent["PyTorch's own"] == 1.05

@@ -176,7 +176,8 @@ class _GroupTransport:
         pending, self._pending = self._pending, []
         for peer, work in pending:
             try:
-                work.wait()
+                with torch.profiler.record_function("flashmsa::wait"):
+                    work.wait()
             except BaseException as error:
                 return self._blame(peer, error)
         return None
