@@ -183,6 +183,20 @@ static SmallVector<Getter> unpackOperands(Emitter &e, Operation *op,
   return getters;
 }
 
+/// Widens pairs of bf16 as bits. If their elements were extracted, LLVM would
+/// round each alone, which is slow and takes twice the registers.
+static Pieces widenRoundedPairs(Emitter &e, ValueRange pairs) {
+  Pieces elements;
+  for (Value pair : pairs) {
+    Expr word = e.make<vector::ExtractOp>(
+        e.make<vector::BitCastOp>(VectorType::get({1}, e.getI32Type()), pair),
+        0);
+    for (Expr bits : {word << 16, word & ~0xffff})
+      elements.push_back(e.make<arith::BitcastOp>(e.getF32Type(), bits));
+  }
+  return elements;
+}
+
 static Pieces lowerElementwise(Emitter &e, Operation *op,
                                ArrayRef<ValueRange> operands) {
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
@@ -200,6 +214,11 @@ static Pieces lowerElementwise(Emitter &e, Operation *op,
       pieces.push_back(make({a, b}, a.getType()));
     return pieces;
   }
+
+  if (isa<arith::ExtFOp>(op) && type.getElementType().isF32() &&
+      op->getOperand(0).getDefiningOp<arith::TruncFOp>() &&
+      operands[0].front().getType() == VectorType::get({2}, e.getBF16Type()))
+    return widenRoundedPairs(e, operands[0]);
 
   // ptxas tests seven bits in one instruction if each test is beside its use.
   auto inputs = unpackOperands(e, op, operands);
