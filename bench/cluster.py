@@ -8,6 +8,7 @@ waits for messages, and attention is the rest.
 
 import argparse
 import itertools
+import os
 from collections.abc import Iterator
 
 import torch
@@ -44,7 +45,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no GPU; try --device cpu --heads 1 --lengths 1024 --megabytes 16")
-    if not dist.is_torchelastic_launched():
+    if "RANK" not in os.environ:
         parser.error("start it with torchrun --nproc-per-node=RANKS -m bench.cluster")
     join(args.device)
     clock = Clock(args.device, args.runs)
@@ -85,7 +86,11 @@ def _attention_table(args: argparse.Namespace, clock: Clock) -> Iterator[str]:
     # A rank holds its own queries, and may hold the keys of all.
     most_tokens = args.most_tokens or 2**17 * min(ranks, 8)
     for name, length, batch in itertools.product(args.masks, args.lengths, args.batches):
-        heads = _fit_heads(args.heads, batch * length * ranks, most_tokens)
+        tokens = batch * length * ranks
+        if tokens > most_tokens * HEADS // GROUP:  # even with one key head
+            yield _row(name, length, batch, "too large", *[""] * 5)
+            continue
+        heads = _fit_heads(args.heads, tokens, most_tokens)
         torch.manual_seed(dist.get_rank())
         mask = MASKS[name](length * ranks, clock.device)
         figures = _measure_attention(clock, mask, *operands(batch, length, heads, clock.device))

@@ -32,8 +32,8 @@ def join(device: str) -> None:
     """Over NCCL for "cuda", and else over Gloo."""
     if device == "cuda":
         gpus = torch.cuda.device_count()
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
-        if int(os.environ["LOCAL_WORLD_SIZE"]) > gpus:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > gpus:
             # NCCL lets ranks share a GPU if it takes them for different hosts.
             os.environ.setdefault("NCCL_HOSTID", f"rank{os.environ['RANK']}")
     dist.init_process_group("nccl" if device == "cuda" else "gloo")

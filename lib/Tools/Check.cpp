@@ -43,6 +43,12 @@ static bool isSecondResultOf(Value value) {
          result.getResultNumber() == 1;
 }
 
+static bool isForwardOutput(Value value) {
+  if (auto round = value.getDefiningOp<RoundOutputOp>())
+    value = round.getInput();
+  return isa_and_present<AttentionOp, MergeOp>(value.getDefiningOp());
+}
+
 Tolerance Tolerance::get(func::FuncOp function, unsigned result,
                          double factor) {
   Type type = function.getResultTypes()[result];
@@ -66,9 +72,7 @@ Tolerance Tolerance::get(func::FuncOp function, unsigned result,
     relative = std::max(relative, getRelativeError(op.getQuery().getType()));
   });
   // The output, the weights and the scores' gradients are all rounded.
-  if (isGradient &&
-      !(exit && isa_and_present<AttentionOp, MergeOp, RoundOutputOp>(
-                    exit.getOperand(result).getDefiningOp())))
+  if (isGradient && !(exit && isForwardOutput(exit.getOperand(result))))
     return {factor * 2 * relative, factor * 0x1p-16, /*hasCancellation=*/true};
   constexpr double kF16Subnormal = 0x1p-24;
   return {factor * relative,

@@ -199,7 +199,8 @@ def to_mlir(
     """The function that `attention` compiles for the same arguments, in the flashmsa dialect.
 
     With `backward`, the function that computes the gradients of a loss that uses every result.
-    With a `target`, the function for tensors like these on that target.
+    With a `target`, the function for tensors like these on that target. A `precise` forward
+    function that keeps a remainder returns the output, the log-sum-exp and that.
     """
     variant, arguments = trace_options("to_mlir", q, k, v, options)
     if not backward:

@@ -63,7 +63,9 @@ def backward(
 
 def empty_results(q: Tensor, k: Tensor, v: Tensor, *rest: object, count: int = WITH_LSE) -> Results:
     out, lse = empty_output(q, v.shape[3]), empty_lse(q)
-    return (out, lse, torch.empty_like(out)) if count == WITH_REMAINDER else (out, lse)
+    if count == WITH_REMAINDER:
+        return out, lse, torch.empty_like(out, dtype=torch.bfloat16)
+    return out, lse
 
 
 def empty_gradients(arguments: Arguments, wrt: Sequence[int]) -> list[Tensor]:
@@ -168,9 +170,10 @@ def backward_operator(
     deterministic: bool,
     remainder: Tensor | None = None,
 ) -> list[Tensor]:
-    for name, tensor in (("out", out), ("dout", dout), ("remainder", remainder)):
-        if tensor is not None:
-            _check(name, tensor, output_dtype(q.dtype), q.device)
+    for name, tensor in (("out", out), ("dout", dout)):
+        _check(name, tensor, output_dtype(q.dtype), q.device)
+    if remainder is not None:
+        _check("remainder", remainder, torch.bfloat16, q.device)
     for name, row in (("lse", lse), ("dlse", dlse)):
         if row is not None:
             _check(name, row, torch.float32, q.device)

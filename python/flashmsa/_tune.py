@@ -104,7 +104,9 @@ class _Search:
     def run(self, advance: Callable[[], object]) -> Tuning:
         best = Schedule()
         least = default_time = self._time(compiler.load(self._source, self._target, ""))
-        expected = [x.clone() for x in self._results[:3]]
+        # A remainder, and a table's gradient, can be all rounding error.
+        compared = 2 if self._source.name == "attention" else 3
+        expected = [x.clone() for x in self._results[:compared]]
         for choice in self.choices:
             schedules = [dataclasses.replace(best, **change) for change in choice]
             for schedule, program in zip(schedules, self._compile(schedules), strict=True):

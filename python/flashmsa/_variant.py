@@ -194,5 +194,9 @@ def _gradient(value: Value) -> Value:
 def _results(variant: Variant) -> list[Value]:
     """Those of a forward function, and the output before it is rounded."""
     q, _, v = variant.arguments[:3]
-    narrow, wide = (Type(x, v.type.shape) for x in (output_dtype(q.type.dtype), torch.float32))
-    return [*map(Value, ("%out", "%lse", "%remainder", "%wide"), (narrow, LSE, narrow, wide))]
+    return [
+        Value("%out", Type(output_dtype(q.type.dtype), v.type.shape)),
+        Value("%lse", LSE),
+        Value("%remainder", Type(torch.bfloat16, v.type.shape)),
+        Value("%wide", Type(torch.float32, v.type.shape)),
+    ]

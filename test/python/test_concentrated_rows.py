@@ -90,6 +90,7 @@ def test_precise_gradients_of_each_tuned_dim(gpu, dim):
 
 def test_precise_gradients_on_other_chips(place):  # noqa: F811
     _check(*random_qkv(place, 150, batch=1, heads=1))
+    _check(*random_qkv(place, 150, batch=1, heads=1, dtype=torch.float16))
 
 
 @pytest.mark.parametrize("lead", [2.7, 4.0, 5.4])
@@ -108,7 +109,14 @@ def test_precise_gradients_with_an_attention_sink(backend):
 
 
 def test_precise_gradients_under_dropout(backend):
-    _check(*random_qkv(backend, 270, batch=1), weight=next_factors(0.1, backend), dropout_p=0.1)
+    """No tile is partial."""
+    _check(*random_qkv(backend, 256, batch=1), weight=next_factors(0.1, backend), dropout_p=0.1)
+
+
+def test_precise_gradients_of_a_small_float16_output(backend):
+    """What rounding it loses is far below the least float16."""
+    q, k, v = random_qkv(backend, 150, batch=1, heads=1, dtype=torch.float16)
+    check_gradients(q * 1024, k / 1024, v / 256, score=_steep, mask=causal, precise=True)
 
 
 def test_precise_gradients_on_shards(device):

@@ -106,7 +106,7 @@ def test_on_gpu(on_gpu, case):
 
 
 def test_benchmark_under_torchrun(device):
-    sizes = "--lengths 256 384 --batches 1 3 --heads 4 --most-tokens 1024 --megabytes 1 --runs 1"
+    sizes = "--lengths 256 --batches 1 3 5 17 --heads 4 --most-tokens 1024 --megabytes 1 --runs 1"
     command = [*TORCHRUN, "--nproc-per-node=2", "-m", "bench.cluster", f"--device={device}"]
     command += ["--masks=window", *sizes.split()]
     done = subprocess.run(
@@ -114,9 +114,9 @@ def test_benchmark_under_torchrun(device):
     )
     assert done.returncode == 0, done.stderr
     rows = [line[2:-2].split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")]
-    cases = [tuple(map(int, row[1:4])) for row in rows if row[0] == "window"]
-    assert cases == [(256, 1, 4), (256, 3, 2), (384, 1, 4), (384, 3, 1)]
-    assert all(float(figure) > 0 for row in rows[1:5] for figure in row[4:])
+    heads = {int(row[2]): row[3] for row in rows if row[0] == "window"}
+    assert heads == {1: "4", 3: "2", 5: "1", 17: "too large"}
+    assert all(float(figure) > 0 for row in rows[1:4] for figure in row[4:])
     sent = {row[0]: float(row[-1]) for row in rows[6:]}
     assert 0 < sent["top 1%"] < 0.03 * sent["PyTorch's own"]
     assert sent["all kept"] == sent["PyTorch's own"] == 1.05

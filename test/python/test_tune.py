@@ -94,3 +94,13 @@ def test_whole_search(gpu):
         found = flashmsa.tune(step, timer=timer)
     assert [x.name for x in found] == ["attention", "attention_backward"]
     assert all(0 < x.time <= x.default_time for x in found)
+
+
+def test_remainders_may_differ_between_schedules(instructions, monkeypatch):
+    monkeypatch.setattr(_tune, "_choices", lambda target: [[{"rows": 64, "columns": 64}]])
+    q, k, v = random_qkv("cpu", 256, batch=1, heads=1)
+    leaves = [x.requires_grad_() for x in (2 * q, k, 16 * v)]
+    with warnings.catch_warnings(action="error"):
+        step = lambda: flashmsa.attention(*leaves, mask=lambda b, h, i, j: j <= i, precise=True)
+        (tuning,) = flashmsa.tune(step, progress=False, timer=instructions)
+    assert tuning.schedule == Schedule(rows=64, columns=64)

@@ -97,10 +97,9 @@ static void decompose(MergeOp op) {
 
 static void decompose(RoundOutputOp op) {
   TensorEmitter e(op);
-  Type type = op.getOutput().getType();
-  Value output =
-      e.map({op.getInput()}, type, [](ArrayRef<Expr> x) { return x[0]; });
-  Value remainder = e.map({op.getInput(), output}, type,
+  Value output = e.map({op.getInput()}, op.getOutput().getType(),
+                       [](ArrayRef<Expr> x) { return x[0]; });
+  Value remainder = e.map({op.getInput(), output}, op.getRemainder().getType(),
                           [](ArrayRef<Expr> x) { return x[0] - toF32(x[1]); });
   op->replaceAllUsesWith(ValueRange{output, remainder});
   op.erase();

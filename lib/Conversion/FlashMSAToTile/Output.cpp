@@ -37,9 +37,9 @@ void Output::split(Expr value, function_ref<void(Expr, Value)> put) const {
   if (buffers.size() == 1)
     return put(value, buffers.front());
   // Both come before either store, so that a tile of f32 is not live in one.
-  Type narrow = getElementTypeOrSelf(buffers.front());
-  Expr rounded = value.to(narrow);
-  Expr lost = (value - rounded.to(value.getEmitter().getF32Type())).to(narrow);
+  Expr rounded = value.to(getElementTypeOrSelf(buffers.front()));
+  Expr lost = (value - rounded.to(value.getEmitter().getF32Type()))
+                  .to(getElementTypeOrSelf(buffers.back()));
   put(rounded, buffers.front());
   put(lost, buffers.back());
 }

@@ -19,17 +19,17 @@ func.func @other_shape(%x: tensor<1x2x8x16xf32>) {
 // -----
 
 // (1)
-func.func @two_types(%x: tensor<1x2x8x16xf16>, %y: tensor<1x2x8x16xbf16>) {
-  // expected-error @+1 {{all of {output, remainder} have same type}}
-  %r = "flashmsa.restore"(%x, %y) : (tensor<1x2x8x16xf16>, tensor<1x2x8x16xbf16>) -> tensor<1x2x8x16xf32>
+func.func @two_shapes(%x: tensor<1x2x8x16xf16>, %y: tensor<1x2x9x16xbf16>) {
+  // expected-error @+1 {{the remainder has the output's shape and is of bf16}}
+  %r = "flashmsa.restore"(%x, %y) : (tensor<1x2x8x16xf16>, tensor<1x2x9x16xbf16>) -> tensor<1x2x8x16xf32>
   return
 }
 
 // -----
 
 // (2)
-func.func @narrow_result(%x: tensor<1x2x8x16xf16>) {
+func.func @narrow_result(%x: tensor<1x2x8x16xbf16>) {
   // expected-error @+1 {{must be 4D tensor of 32-bit float values}}
-  %r = flashmsa.restore %x, %x : tensor<1x2x8x16xf16> to tensor<1x2x8x16xf16>
+  %r = flashmsa.restore %x, %x : tensor<1x2x8x16xbf16> to tensor<1x2x8x16xf16>
   return
 }

@@ -88,7 +88,7 @@ func.func @taken(%x: !x) -> !x {
 
 // -----
 
-!x = tensor<1x4x8x64xf16>
+!x = tensor<1x4x8x64xbf16>
 !wide = tensor<1x4x8x64xf32>
 
 // The remainder's gradient, %arg4, goes nowhere.

@@ -7,15 +7,20 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def FlashMSA_WideOutput : 4DTensorOf<[F32]>;
 def FlashMSA_NarrowOutput : 4DTensorOf<[F16, BF16]>;
+def FlashMSA_RemainderFitsOutput : TypesMatchWith<
+    "the remainder has the output's shape and is of bf16", "output", "remainder",
+    "::llvm::cast<::mlir::ShapedType>($_self).clone("
+    "::mlir::BFloat16Type::get($_self.getContext()))">;
 
 def FlashMSA_RoundOutputOp : FlashMSA_Op<"round", [
     Pure, AllShapesMatch<["input", "output"]>,
-    AllTypesMatch<["output", "remainder"]>,
+    FlashMSA_RemainderFitsOutput,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
   let summary = "An output in 16 bits, and what rounding it has lost";
   let description = [{
-    `output` is the nearest value of its type, and `remainder` the nearest to
-    `input − output`. Where the output is not finite, nor is the remainder.
+    `output` is the nearest value of its type, and `remainder` the nearest bf16
+    to `input − output`, for which f16 lacks the range. Where the output is not
+    finite, nor is the remainder.
 
     A forward pass keeps the remainder so that its backward pass can
     `flashmsa.restore` the output. If this op is the only user of the output of
@@ -30,12 +35,13 @@ def FlashMSA_RoundOutputOp : FlashMSA_Op<"round", [
     Constraints:
 
     1. The input is of f32 and has rank 4.
-    2. The results have its shape and one element type, f16 or bf16.
+    2. The results have its shape. The output is of f16 or bf16, and the
+       remainder of bf16.
   }];
 
   let arguments = (ins FlashMSA_WideOutput:$input);
   let results = (outs FlashMSA_NarrowOutput:$output,
-                      FlashMSA_NarrowOutput:$remainder);
+                      4DTensorOf<[BF16]>:$remainder);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($output)";
   let extraClassDefinition = [{
     void $cppClass::getAsmResultNames(::mlir::OpAsmSetValueNameFn setName) {
@@ -47,7 +53,7 @@ def FlashMSA_RoundOutputOp : FlashMSA_Op<"round", [
 
 def FlashMSA_RestoreOutputOp : FlashMSA_Op<"restore", [
     Pure, AllShapesMatch<["output", "result"]>,
-    AllTypesMatch<["output", "remainder"]>]> {
+    FlashMSA_RemainderFitsOutput]> {
   let summary = "The sum, in f32, of the results of `flashmsa.round`";
   let description = [{
     If only backward ops use the result, as their `out`, they read the operands
@@ -60,12 +66,13 @@ def FlashMSA_RestoreOutputOp : FlashMSA_Op<"restore", [
 
     Constraints:
 
-    1. The operands have rank 4, one shape, and one element type, f16 or bf16.
+    1. The operands have rank 4 and one shape. The output is of f16 or bf16,
+       and the remainder of bf16.
     2. The result has their shape and is of f32.
   }];
 
   let arguments = (ins FlashMSA_NarrowOutput:$output,
-                       FlashMSA_NarrowOutput:$remainder);
+                       4DTensorOf<[BF16]>:$remainder);
   let results = (outs FlashMSA_WideOutput:$result);
   let assemblyFormat = [{
     $output `,` $remainder attr-dict `:` type($output) `to` type($result)
