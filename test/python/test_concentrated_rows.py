@@ -83,9 +83,10 @@ def test_precise_gradients_of_packed_sequences(backend):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("dim", [pytest.param(n, marks=WIDE) for n in (96, 128, 192, 256)])
-def test_precise_gradients_of_each_tuned_dim(gpu, dim):
-    _check(*random_qkv(gpu, 150, batch=1, heads=1, dim=dim))
+@pytest.mark.parametrize("dim", [256, *(pytest.param(n, marks=WIDE) for n in (96, 128, 192))])
+@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=WIDE)])
+def test_precise_gradients_of_each_tuned_dim(gpu, dim, dtype):
+    _check(*random_qkv(gpu, 150, batch=1, heads=1, dim=dim, dtype=dtype))
 
 
 def test_precise_gradients_on_other_chips(place):  # noqa: F811

@@ -84,18 +84,19 @@ static void placeComputed(OpOperand &use, KernelOp kernel) {
   use.set(WriteOp::create(e, use.get(), ring));
 }
 
-/// Stores that need the same staging tile share one.
+/// Stores of one height share a staging tile, which only holds their bits.
 static void stageStores(KernelOp kernel, ScheduleAttr schedule) {
-  DenseMap<Type, Value> staging;
+  DenseMap<int64_t, Value> staging;
   kernel.walk([&](StoreOp store) {
     RankedTensorType tile = store.getValue().getType();
     if (store.getStaging() || !schedule.getStagingColumns() ||
         tile.getElementTypeBitWidth() != 16 || tile.getDimSize(1) == 1)
       return;
-    Type type = getSharedType(tile, schedule.getStagingColumns());
-    if (!staging.contains(type))
-      staging[type] = allocate(kernel, store.getLoc(), type);
-    store.getStagingMutable().assign(staging[type]);
+    Value &shared = staging[tile.getDimSize(0)];
+    if (!shared)
+      shared = allocate(kernel, store.getLoc(),
+                        getSharedType(tile, schedule.getStagingColumns()));
+    store.getStagingMutable().assign(shared);
   });
 }
 
