@@ -220,10 +220,10 @@ def test_ranks_that_disagree_all_get_an_error(heads, ids, window, cause):
 def test_ranks_and_plans_must_agree_on_precise():
     def check(group):
         data, options = [x.bfloat16() for x in operands()], {"group": group, "block_size": 8}
-        with pytest.raises(ValueError, match="rank 0 and rank 1 disagree on .*precise"):
+        with pytest.raises(ValueError, match=r"rank 0 and rank 1 disagree on .*precise"):
             distributed.ring_attention(*data, precise=group.rank == 1, **options)
         plan = distributed.plan_attention(*data, **options)
-        with pytest.raises(ValueError, match="disagree on .*precise"):
+        with pytest.raises(ValueError, match=r"disagree on .*precise"):
             distributed.ring_attention(*data, precise=True, plan=plan)
 
     on_threads(2, check)
