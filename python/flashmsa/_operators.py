@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
+from torch._library.custom_ops import CustomOpDef
 
 from . import compiler
 from ._contents import check_contents
@@ -119,37 +120,23 @@ def _check(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device) 
         )
 
 
-@torch.library.custom_op("flashmsa::attention", mutates_args=())
-def forward_operator(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    tables: list[Tensor],
-    ints: list[int],
-    floats: list[float],
-    kinds: str,
-    variant: str,
-    deterministic: bool,
-) -> tuple[Tensor, Tensor]:
-    out, lse = forward(*unpack(Packed(q, k, v, tables, ints, floats, kinds, variant)))
-    return out, lse
+def _define_forward(name: str, count: int) -> CustomOpDef:
+    """An operator that gives so many results. Only its gradient reads `deterministic`."""
+    schema = (
+        "(Tensor q, Tensor k, Tensor v, Tensor[] tables, SymInt[] ints, float[] floats, str kinds, "
+        f"str variant, bool deterministic) -> ({', '.join(['Tensor'] * count)})"
+    )
+
+    @torch.library.custom_op(f"flashmsa::{name}", mutates_args=(), schema=schema)
+    def operator(*inputs: Any) -> Results:
+        return forward(*unpack(Packed(*inputs[:-1])), count)
+
+    operator.register_fake(partial(empty_results, count=count))
+    return operator
 
 
-@torch.library.custom_op("flashmsa::attention_with_remainder", mutates_args=())
-def remainder_operator(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    tables: list[Tensor],
-    ints: list[int],
-    floats: list[float],
-    kinds: str,
-    variant: str,
-    deterministic: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    call = unpack(Packed(q, k, v, tables, ints, floats, kinds, variant))
-    out, lse, remainder = forward(*call, WITH_REMAINDER)
-    return out, lse, remainder
+forward_operator = _define_forward("attention", WITH_LSE)
+remainder_operator = _define_forward("attention_with_remainder", WITH_REMAINDER)
 
 
 @torch.library.custom_op("flashmsa::attention_backward", mutates_args=())
@@ -195,7 +182,5 @@ def refuse_second_derivative(ctx: Any, *gradients: Any) -> NoReturn:
     )
 
 
-forward_operator.register_fake(empty_results)
-remainder_operator.register_fake(partial(empty_results, count=WITH_REMAINDER))
 backward_operator.register_fake(_fake_backward)
 backward_operator.register_autograd(refuse_second_derivative)
