@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -60,6 +61,13 @@ def cuda(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    """Dynamo remembers the shapes of earlier tests, and would make those that differ dynamic."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 @pytest.fixture(autouse=True, scope="session")

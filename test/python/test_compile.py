@@ -11,11 +11,6 @@ from flashmsa import masks
 from oracle import causal, random_qkv
 
 
-@pytest.fixture(autouse=True)
-def _fresh_dynamo():
-    torch.compiler.reset()
-
-
 def _inputs(device, length=40, dtype=torch.bfloat16):
     """q, k, v, a bias and document ids."""
     tensors = random_qkv(device, length, heads=4, kv_heads=2, value_dim=128, dtype=dtype)
