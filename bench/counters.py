@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import torch
 
-from .contenders import BACKWARD, FLASHMSA, FORWARD, Contender, prepared
+from .contenders import BACKWARD, FLASHMSA, FORWARD, PASSES, Contender, prepared
 from .measure import BACKWARD_FLOPS
 from .precompile import Job, precompile
 from .reference import useful_flops
@@ -47,17 +47,20 @@ class Kernel(NamedTuple):
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.counters", description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="or patterns")
-    parser.add_argument("--profiled", action="store_true", help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("--only", nargs="+", default=["*"], metavar="NAME", help="or patterns")
+    add("--passes", nargs="+", choices=PASSES, default=[FORWARD, BACKWARD], help="to profile")
+    add("--profiled", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     jobs = [
         (workload, Contender(FLASHMSA, "", timed_pass))
         for workload in WORKLOADS
         if any(fnmatch.fnmatch(workload.name, pattern) for pattern in args.only)
-        for timed_pass in ([FORWARD, BACKWARD] if TARGETS[workload.name].backward else [FORWARD])
+        for timed_pass in args.passes
+        if timed_pass == FORWARD or TARGETS[workload.name].backward
     ]
     if not jobs:
-        parser.error(f"no workload matches; choose from {', '.join(TARGETS)}")
+        parser.error(f"no workload matches and has such a pass; choose from {', '.join(TARGETS)}")
     if not (torch.cuda.is_available() and shutil.which("ncu")):
         parser.error("this needs a GPU, and ncu on the path")
     if args.profiled:
@@ -68,7 +71,7 @@ def main() -> None:
         log = Path(folder, "log")
         options = "--csv --page raw --print-units base --clock-control none"
         profiler = ["ncu", *options.split(), "--profile-from-start", "off", "--log-file", str(log)]
-        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", "--only", *args.only]
+        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", *sys.argv[1:]]
         command = [*profiler, "--metrics", ",".join(METRICS), *ourselves]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         lines = log.read_text().splitlines()
@@ -120,7 +123,8 @@ def _run(jobs: Sequence[Job]) -> None:
                     torch.cuda._sleep(1)
                     run()
                     torch.cuda.synchronize()
-            print(flops * (1 if contender.timed_pass == FORWARD else BACKWARD_FLOPS))
+            is_forward = PASSES[contender.timed_pass].direction == FORWARD
+            print(flops * (1 if is_forward else BACKWARD_FLOPS))
 
 
 if __name__ == "__main__":
