@@ -24,7 +24,7 @@ void buildNVVMPipeline(OpPassManager &pm, const NVVMOptions &options) {
                     hopper::kMatchedColumns);
 
   pm.addPass(hopper::createHopperSchedule(options.schedule));
-  pm.addPass(tile::createTilePlaceShared());
+  pm.addPass(tile::createTilePlaceShared({.stageF32 = true}));
   pm.addPass(tile::createTileSpecializeWarps());
   pm.addPass(tile::createTilePipeline());
   pm.addPass(tile::createTileLowerStreams());

@@ -66,6 +66,16 @@ def test_precise_gradients_of_rewritten_masks(gpu, family):
     _check(*random_qkv(gpu, 200, 330, batch=1, kv_heads=1), **options)
 
 
+@pytest.mark.parametrize("value_dim", [21, *(pytest.param(n, marks=WIDE) for n in (48, 128, 176))])
+@pytest.mark.parametrize("rewrite", ["union", "inversion"])
+def test_precise_gradients_from_parts_of_float32(gpu, rewrite, value_dim):
+    """Such parts leave through shared memory, 32 or 64 columns at a time."""
+    options = {"mask": _split_in_two, "definition": lambda b, h, i, j, _: _split_in_two(b, h, i, j)}
+    if rewrite == "inversion":
+        options = chosen_blocks(random.Random(1), gpu, 1, 1, 150, 150)
+    _check(*random_qkv(gpu, 150, batch=1, heads=1, value_dim=value_dim), **options)
+
+
 @pytest.mark.parametrize("q_len", [5, 70], ids=["short", "long"])
 @pytest.mark.sanitize
 def test_precise_gradients_of_split_rows(gpu, q_len):

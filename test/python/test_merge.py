@@ -28,6 +28,20 @@ def test_mixed_dtypes_and_layouts(device):
     torch.testing.assert_close(lse, lses.logsumexp(0))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("start", [0, 1])
+def test_alignment_changes_no_bit(backend, dtype, start):
+    """Only rows that start on a multiple of 8 features are read in runs."""
+    wide = torch.randn(2, 1, 2, 5, 32, device=backend).to(dtype)
+    lses = torch.randn(2, 1, 2, 5, device=backend)
+    whole, _ = flashmsa.merge(wide, lses)
+    expected = (lses.double().softmax(0)[..., None] * wide).sum(0)
+    torch.testing.assert_close(whole, expected.to(dtype))
+    for dim in 16, 19:
+        part, _ = flashmsa.merge(wide[..., start : start + dim], lses)
+        assert torch.equal(part, whole[..., start : start + dim])
+
+
 def test_empty_rows_add_nothing(device):
     outs = torch.randn(2, 1, 1, 2, 8, device=device).bfloat16()
     lses = torch.tensor([[0.5, -math.inf], [-math.inf, -math.inf]], device=device).view(2, 1, 1, 2)

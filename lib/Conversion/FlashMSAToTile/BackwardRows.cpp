@@ -223,14 +223,7 @@ void QuerySums::finish(Value gradient) {
       e.when(first + row * apart < p.queries.getSpan(b), [&] {
         Exprs at = p.queries.getIndices(b, head, first + row * apart);
         at.push_back(feature);
-        e.when(hasRuns, [&] { storeRun(rows[row], gradient, at); });
-        e.when(~hasRuns, [&] {
-          for (Expr value : rows[row]) {
-            e.when(at.back() < p.dims.key,
-                   [&] { storeElement(value, gradient, at); });
-            at.back() = at.back() + 1;
-          }
-        });
+        storeRun(rows[row], gradient, at, hasRuns, e.index(p.dims.key));
       });
   };
   forEachRun(p, axis, 2 * pairs,

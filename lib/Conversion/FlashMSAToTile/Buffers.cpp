@@ -88,7 +88,7 @@ Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
   });
 }
 
-void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer,
+static void storeAtOnce(ArrayRef<Expr> values, Value buffer,
                         ArrayRef<Expr> at) {
   Emitter &e = at.front().getEmitter();
   Type element = getElementTypeOrSelf(buffer);
@@ -98,6 +98,20 @@ void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer,
                           [&](Expr x) -> Value { return x.to(element); }));
   vector::StoreOp::create(e, run, viewRows(e, buffer), toValues(at))
       .setAlignment(values.size() * getByteWidth(buffer.getType()));
+}
+
+void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at,
+                        Expr atOnce, Expr end) {
+  Emitter &e = atOnce.getEmitter();
+  e.when(atOnce, [&] { storeAtOnce(values, buffer, at); });
+  e.when(~atOnce, [&] {
+    Exprs element(at);
+    for (Expr value : values) {
+      e.when(element.back() < end,
+             [&] { storeElement(value, buffer, element); });
+      element.back() = element.back() + 1;
+    }
+  });
 }
 
 Expr flashmsa::loadElement(Value buffer, ArrayRef<Expr> at) {

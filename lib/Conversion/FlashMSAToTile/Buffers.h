@@ -23,8 +23,10 @@ Exprs getSizes(Emitter &e, Value buffer);
 Expr hasAlignedRuns(Emitter &e, Value buffer, int64_t count);
 /// Neighbouring elements as f32. Only such a run can be loaded `atOnce`.
 Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count, bool atOnce);
-/// Stores such a run at once, converted to the buffer's type.
-void storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at);
+/// Stores such a run `atOnce`, or else those of its elements that lie before
+/// `end` in their row. They are converted to the buffer's type.
+void storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at,
+              Expr atOnce, Expr end);
 
 /// An element of a buffer of floats, as f32.
 Expr loadElement(Value buffer, ArrayRef<Expr> at);

@@ -21,39 +21,48 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
                      lses = toBuffers(op.getLses());
   Exprs sizes = getSizes(e, outputs.front());
   Exprs rows(ArrayRef(sizes).drop_back());
-  auto join = [&](ArrayRef<Expr> at) {
+  // `getValue` gives the value of a part, by its number.
+  auto join = [&](ArrayRef<Expr> at, function_ref<Expr(size_t)> getValue) {
     Mean mean = Mean::ofNothing(e);
-    for (auto [output, lse] : llvm::zip(outputs, lses)) {
+    for (auto [n, lse] : llvm::enumerate(lses)) {
       Expr top = loadElement(lse, at.take_front(kDim));
-      Expr value = at.size() > kDim ? loadElement(output, at) : e.f32(0);
-      Mean part{select(eq(top, -INFINITY), 0, value), top, e.f32(1)};
-      mean =
-          &output == outputs.begin() ? part : OnlineSoftmax::join(mean, part);
+      Mean part{select(eq(top, -INFINITY), 0, getValue(n)), top, e.f32(1)};
+      mean = n == 0 ? part : OnlineSoftmax::join(mean, part);
     }
     return mean;
   };
 
   Output output = Output::allocate(e, op.getOutput(), sizes);
+  auto joinRuns = [&](int64_t count, Expr isNeeded) {
+    Exprs points = rows;
+    points.push_back(select(isNeeded, udiv(sizes.back(), count), 0));
+    e.parallel(points, [&](ArrayRef<Expr> point) {
+      Exprs at(point), values;
+      at.back() = at.back() * count;
+      auto runs = llvm::map_to_vector(outputs, [&](Value part) {
+        return loadRun(part, at, count, /*atOnce=*/true);
+      });
+      for (int64_t k : llvm::seq(count))
+        values.push_back(
+            join(at, [&](size_t n) { return runs[n][k]; }).getValue());
+      output.storeRun(values, at, e.i1(count > 1), sizes.back());
+    });
+  };
+  // With few features in each load, addresses take longer than memory.
+  constexpr int64_t kFeatures = 8;
+  Expr hasRuns = eq(urem(sizes.back(), kFeatures), 0) &
+                 output.hasAlignedRuns(e, kFeatures);
+  for (Value part : outputs)
+    hasRuns = hasRuns & hasAlignedRuns(e, part, kFeatures);
+  joinRuns(kFeatures, hasRuns);
+  joinRuns(1, ~hasRuns);
+
   Value lse;
-  // A point takes several features, which share their weights and whose loads
-  // overlap. Past the end it repeats the last.
-  constexpr int64_t kAtOnce = 4;
-  Exprs points = rows;
-  points.push_back(ceilDiv(sizes.back(), kAtOnce));
-  e.parallel(points, [&](ArrayRef<Expr> point) {
-    SmallVector<std::pair<Expr, Exprs>> values;
-    for (int64_t n : llvm::seq(kAtOnce)) {
-      Exprs at(point);
-      at.back() = min(at.back() + n * points.back(), sizes.back() - 1);
-      values.emplace_back(join(at).getValue(), at);
-    }
-    for (const auto &[value, at] : values)
-      output.store(value, at);
-  });
   if (!op.getLse().use_empty()) {
     lse = e.allocateResult(op.getLse().getType(), rows);
     e.parallel(rows, [&](ArrayRef<Expr> at) {
-      storeElement(join(at).getLse(), lse, at);
+      storeElement(join(at, [&](size_t) { return e.f32(0); }).getLse(), lse,
+                   at);
     });
   }
   output.buffers.push_back(lse);

@@ -61,6 +61,15 @@ Exprs Output::loadRun(ArrayRef<Expr> at, int64_t count, bool atOnce) const {
   return sums;
 }
 
+void Output::storeRun(ArrayRef<Expr> values, ArrayRef<Expr> at, Expr atOnce,
+                      Expr end) const {
+  DenseMap<Value, Exprs> shares;
+  for (Expr value : values)
+    split(value, [&](Expr x, Value buffer) { shares[buffer].push_back(x); });
+  for (Value buffer : buffers)
+    flashmsa::storeRun(shares[buffer], buffer, at, atOnce, end);
+}
+
 Expr Output::hasAlignedRuns(Emitter &e, int64_t count) const {
   Expr all = e.i1(true);
   for (Value buffer : buffers)

@@ -25,6 +25,8 @@ struct Output {
   /// See the functions of Buffers.h.
   Expr load(ArrayRef<Expr> at) const;
   Exprs loadRun(ArrayRef<Expr> at, int64_t count, bool atOnce) const;
+  void storeRun(ArrayRef<Expr> values, ArrayRef<Expr> at, Expr atOnce,
+                Expr end) const;
   Expr hasAlignedRuns(Emitter &e, int64_t count) const;
 
   /// The rounded output comes first.

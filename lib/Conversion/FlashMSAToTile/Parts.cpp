@@ -28,7 +28,7 @@ void Parts::keepOr(ArrayRef<Expr> tiles, function_ref<void()> finish) const {
     Expr first = loops.slot * loops.shape.rows;
     Expr end = first + loops.countOwned(loops.corner.batch) - loops.corner.row;
     for (auto [tile, buffer] : llvm::zip_equal(tiles, buffers))
-      e.store(tile, buffer, {{first}, end});
+      e.store(tile, buffer, {{first}, end}).setSeldom(true);
     return Exprs{};
   };
   e.ifElse(loops.parts > 1, keep, [&] {

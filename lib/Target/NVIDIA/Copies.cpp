@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -353,10 +354,47 @@ lowerAccumulateListed(Emitter &e, const Kernel &kernel, AccumulateListedOp op,
   return {};
 }
 
+/// Writes whole slabs with `count` columns of f32 from `first` on, as if each
+/// were two of 16 bits. stmatrix cannot move them.
+static void writeWide(Emitter &e, const Kernel &kernel, const Fragment &x,
+                      int64_t first, int64_t count, Expr tile, Shape staging) {
+  constexpr int64_t kBlock = 8, kBlockBytes = kBlock * 4,
+                    kBlocksInSlab = kSlabRowBytes / kBlockBytes;
+  // A block of two neighbouring rows lies in the same banks, so odd rows take
+  // the blocks of a slab in another order.
+  constexpr int64_t kSwap = 2;
+  Expr lane = e(kernel.lane), row = udiv(lane, 4), odd = urem(row, 2);
+  Expr own =
+      (e(kernel.warp) * kWarpRows + row) * kSlabRowBytes +
+      ((urem(lane, 4) * 8) ^ (row * kChunkBytes) ^ (odd * kSwap * kBlockBytes));
+  int64_t blocks = count / kBlock;
+  auto getPair = [&](int64_t half, int64_t nth) {
+    auto get = [&](int64_t block, int64_t n) {
+      return e(
+          x.at(half, 2 * (first / kBlock + std::min(block, blocks - 1)) + n));
+    };
+    SmallVector<Value> pair;
+    for (int64_t n : {0, 1})
+      pair.push_back(select(eq(odd, 0), get(nth, n), get(nth ^ kSwap, n)));
+    return vector::FromElementsOp::create(
+        e, VectorType::get({2}, e.getF32Type()), pair);
+  };
+  for (int64_t nth : llvm::seq(getSlabs(2 * count) * kBlocksInSlab)) {
+    Expr address = tile + (own ^ (nth % kBlocksInSlab * kBlockBytes)) +
+                   nth / kBlocksInSlab * getSlabBytes(staging);
+    for (int64_t half : {0, 1})
+      LLVM::StoreOp::create(
+          e, getPair(half, nth),
+          toPointer(address + half * kSwizzleRows * kSlabRowBytes));
+  }
+}
+
 /// Each warp stages and sends its own rows, so no warp waits for another.
 static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
                                     StoreOp op, Operands<StoreOp> operands) {
-  int64_t columns = getShape(op.getValue().getType()).columns;
+  RankedTensorType type = op.getValue().getType();
+  int64_t columns = getShape(type).columns;
+  int64_t halves = getElementBytes(type) / kElementBytes;
   Shape staging = getShape(op.getStaging().getType());
   Expr tile = e(operands.getStaging()[0]);
   Expr firstRow = e(kernel.warp) * kWarpRows;
@@ -365,23 +403,28 @@ static Replacement lowerStagedStore(Emitter &e, const Kernel &kernel,
   at.back() = at.back() + firstRow.toUnsigned(e.getIndexType()) * op.getStep();
   Exprs box = locateBox(e, kernel, map, at, op.getEnd());
 
-  for (int64_t first = 0; first < columns; first += staging.columns) {
-    int64_t count = std::min(staging.columns, columns - first);
+  int64_t most = staging.columns / halves;
+  for (int64_t first = 0; first < columns; first += most) {
+    int64_t count = std::min(most, columns - first);
     inOneLane(e, [&] {
       NVVM::CpAsyncBulkWaitGroupOp::create(e, 0, /*read=*/e.getUnitAttr());
     });
     syncWarp(e);
-    emitTileWrite(e, kernel, operands.getValue(), columns, first, tile,
-                  {staging.rows, count});
+    if (halves == 1)
+      emitTileWrite(e, kernel, operands.getValue(), columns, first, tile,
+                    {staging.rows, count});
+    else
+      writeWide(e, kernel, Fragment::unpack(e, type, operands.getValue()),
+                first, count, tile, staging);
     publishWrites(e);
     syncWarp(e);
     inOneLane(e, [&] {
-      for (int64_t slab : llvm::seq(getSlabs(count)))
+      for (int64_t slab : llvm::seq(getSlabs(count * halves)))
         NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
             e, map,
             toPointer(tile + firstRow * kSlabRowBytes +
                       slab * getSlabBytes(staging)),
-            withColumn(box, first + slab * kSlabColumns),
+            withColumn(box, first + slab * kSlabColumns / halves),
             /*l2CacheHint=*/Value(), NVVM::TMAStoreMode::TILE,
             /*predicate=*/Value());
       NVVM::CpAsyncBulkCommitGroupOp::create(e);
@@ -405,10 +448,12 @@ void hopper::populateCopyPatterns(KernelPatterns &patterns) {
         return Fragment::getRegisters(op.getValue().getType()).rows == 2;
       });
   patterns.add<StoreOp>(lowerStagedStore, [](StoreOp op) {
-    if (!op.getStaging() || !isBlocked(op.getValue().getType()))
+    RankedTensorType type = op.getValue().getType();
+    if (!op.getStaging() ||
+        !(type.getElementType().isF32() ? hasBlocks(type) : isBlocked(type)))
       return false;
     int64_t staged = op.getStaging().getType().getColumns();
     return staged % kSlabColumns == 0 ||
-           staged >= op.getValue().getType().getDimSize(1);
+           staged * kElementBytes >= type.getDimSize(1) * getElementBytes(type);
   });
 }

@@ -139,11 +139,14 @@ void emitTileWrite(Emitter &e, const Kernel &kernel, ValueRange pieces,
 void emitRelayedCopy(Emitter &e, const Kernel &kernel, tile::RelayOp op,
                      Expr from, Expr to);
 
+/// Whether a warp's share of `tile` is a row of blocks of 16 by 16.
+inline bool hasBlocks(RankedTensorType tile) {
+  return tile.getDimSize(1) % kDepth == 0 &&
+         tile::Fragment::getRegisters(tile).rows == 2;
+}
 /// Whether ldmatrix and stmatrix can move `tile`.
 inline bool isBlocked(RankedTensorType tile) {
-  return tile.getElementTypeBitWidth() == 16 &&
-         tile.getDimSize(1) % kDepth == 0 &&
-         tile::Fragment::getRegisters(tile).rows == 2;
+  return tile.getElementTypeBitWidth() == 16 && hasBlocks(tile);
 }
 
 inline Value toPointer(Expr address) {

@@ -20,7 +20,8 @@ func.func @forward(%x: !x) -> (!x, !x) {
 }
 
 // CHECK-LABEL: func @merge
-// CHECK-COUNT-8: memref.store {{.*}}xbf16
+// CHECK-COUNT-2: vector.store {{.*}} vector<8xbf16>
+// CHECK-COUNT-2: memref.store {{.*}}xbf16
 func.func @merge(%x: !x, %lse: !lse) -> (!x, !x) {
   %wide, %all = flashmsa.merge outputs(%x, %x) lses(%lse, %lse) : (!x, !x, !lse, !lse) -> (!wide, !lse)
   %out, %remainder = flashmsa.round %wide : !wide to !x

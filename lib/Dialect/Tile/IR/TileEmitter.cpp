@@ -43,9 +43,10 @@ Expr TileEmitter::load(Value buffer, const Address &address, Shape shape,
       address.list, /*transposed=*/false, address.step);
 }
 
-void TileEmitter::store(Expr value, Value buffer, const Address &address) {
-  StoreOp::create(*this, value, buffer, toValues(address.indices), address.end,
-                  /*staging=*/Value(), address.step);
+StoreOp TileEmitter::store(Expr value, Value buffer, const Address &address) {
+  return StoreOp::create(*this, value, buffer, toValues(address.indices),
+                         address.end,
+                         /*staging=*/Value(), address.step);
 }
 
 Expr TileEmitter::dot(Factor lhs, Factor rhs, Expr accumulator) {

@@ -85,12 +85,15 @@ static void placeComputed(OpOperand &use, KernelOp kernel) {
 }
 
 /// Stores of one height share a staging tile, which only holds their bits.
-static void stageStores(KernelOp kernel, ScheduleAttr schedule) {
+static void stageStores(KernelOp kernel, ScheduleAttr schedule, bool stageF32) {
   DenseMap<int64_t, Value> staging;
   kernel.walk([&](StoreOp store) {
     RankedTensorType tile = store.getValue().getType();
-    if (store.getStaging() || !schedule.getStagingColumns() ||
-        tile.getElementTypeBitWidth() != 16 || tile.getDimSize(1) == 1)
+    if (stageF32 && tile.getElementType().isF32())
+      tile = tile.clone(BFloat16Type::get(tile.getContext()));
+    if (store.getStaging() || store.getSeldom() ||
+        !schedule.getStagingColumns() || tile.getElementTypeBitWidth() != 16 ||
+        tile.getDimSize(1) == 1)
       return;
     Value &shared = staging[tile.getDimSize(0)];
     if (!shared)
@@ -100,7 +103,7 @@ static void stageStores(KernelOp kernel, ScheduleAttr schedule) {
   });
 }
 
-static LogicalResult placeShared(KernelOp kernel) {
+static LogicalResult placeShared(KernelOp kernel, bool stageF32) {
   FailureOr<ScheduleAttr> schedule = requireSchedule(kernel);
   if (failed(schedule))
     return failure();
@@ -110,15 +113,18 @@ static LogicalResult placeShared(KernelOp kernel) {
       if (isSharedOperand(use) && isa<TensorType>(use.get().getType()))
         placeComputed(use, kernel);
   });
-  stageStores(kernel, *schedule);
+  stageStores(kernel, *schedule, stageF32);
   return success();
 }
 
 namespace {
 
 struct PlaceShared : tile::impl::TilePlaceSharedBase<PlaceShared> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(transformEach<KernelOp>(getOperation(), placeShared)))
+    auto place = [&](KernelOp kernel) { return placeShared(kernel, stageF32); };
+    if (failed(transformEach<KernelOp>(getOperation(), place)))
       signalPassFailure();
   }
 };

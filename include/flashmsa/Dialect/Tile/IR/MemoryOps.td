@@ -47,16 +47,18 @@ def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
 def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let summary = "Writes a tile of a buffer, directly or via shared memory";
   let description = [{
-    A staging tile with fewer columns than the value is used several times.
+    A staging tile with fewer bytes in a row than the value is used several
+    times. A store that is `seldom` made is not worth one.
   }];
   let arguments = (ins Tile_Tensor:$value,
                        Arg<AnyStridedMemRef, "", [MemWrite]>:$buffer,
                        Variadic<Index>:$indices, Optional<Index>:$end,
-                       Optional<Tile_SharedType>:$staging, Tile_Step:$step);
+                       Optional<Tile_SharedType>:$staging, Tile_Step:$step,
+                       UnitAttr:$seldom);
   let assemblyFormat = [{
     $value `,` $buffer `[` $indices `]` (`until` $end^)? (`step` $step^)?
-    (`via` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
-    `:` type($value) `->` type($buffer)
+    (`via` `(` $staging^ `:` qualified(type($staging)) `)`)?
+    (`seldom` $seldom^)? attr-dict `:` type($value) `->` type($buffer)
   }];
   let hasVerifier = 1;
 }

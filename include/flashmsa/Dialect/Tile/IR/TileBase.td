@@ -71,7 +71,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     AttrOrTypeParameter<"bool",
         "whether held tiles move on to registers">:$hold_in_registers,
     AttrOrTypeParameter<"unsigned",
-        "columns of the buffer that 16-bit stores go through, or 0">:$staging_columns,
+        "16-bit columns of the buffer that stores go through, or 0">:$staging_columns,
     AttrOrTypeParameter<"bool",
         "whether dots run under other work">:$overlap,
     AttrOrTypeParameter<"bool",

@@ -29,7 +29,7 @@ public:
   };
   Expr load(Value buffer, const Address &address, Shape shape,
             Type element = {});
-  void store(Expr value, Value buffer, const Address &address);
+  StoreOp store(Expr value, Value buffer, const Address &address);
 
   /// An operand of a dot.
   struct Factor {

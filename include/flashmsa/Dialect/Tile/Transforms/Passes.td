@@ -63,6 +63,10 @@ def TilePlaceShared : Tile_Pass<"tile-place-shared"> {
     Stores of 16-bit tiles get a staging tile. The kernel's schedule
     gives the sizes.
   }];
+  let options = [
+    Option<"stageF32", "stage-f32", "bool", "false",
+           "Give stores of f32 tiles a staging tile too">,
+  ];
 }
 
 def TileSpecializeWarps : Tile_Pass<"tile-specialize-warps"> {
