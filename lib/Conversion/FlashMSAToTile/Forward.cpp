@@ -187,23 +187,19 @@ void Forward::join(Inversion &inversion, const Inversion::Run &run,
       },
       [&] { return Exprs(kFeatures, e.f32(0)); }));
 
-  auto step = [&](ArrayRef<Inversion::Part> parts, ArrayRef<Expr> before) {
+  auto add = [&](const Inversion::Part &part, ArrayRef<Expr> before) {
     Exprs next(before);
-    for (const Inversion::Part &part : parts) {
-      Expr top =
-          select(part.exists, loadElement(partLses, part.row), -INFINITY);
-      Mean mean;
-      for (auto [n, value] : llvm::enumerate(part.features)) {
-        mean = OnlineSoftmax::join({next[2 + n], next[0], next[1]},
-                                   {value, top, e.f32(1)});
-        next[2 + n] = mean.weighted;
-      }
+    Expr top = select(part.exists, part.note, -INFINITY);
+    for (auto [n, value] : llvm::enumerate(part.features)) {
+      Mean mean = OnlineSoftmax::join({before[2 + n], before[0], before[1]},
+                                      {value, top, e.f32(1)});
       next[0] = mean.top;
       next[1] = mean.total;
+      next[2 + n] = mean.weighted;
     }
     return next;
   };
-  state = inversion.fold(run, state, step);
+  state = inversion.fold(run, partLses, state, add);
 
   Exprs values;
   for (Expr weighted : llvm::drop_begin(state, 2))

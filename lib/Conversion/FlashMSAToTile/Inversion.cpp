@@ -14,6 +14,7 @@ using namespace mlir;
 using namespace mlir::flashmsa;
 
 constexpr int64_t kTilesInWord = 32;
+constexpr int64_t kPartsAtOnce = 4;
 
 std::optional<tile::Shape>
 Inversion::chooseShape(const Problem &p, ChooseShape choose,
@@ -224,49 +225,74 @@ void Inversion::forEachRun(Heads heads, int64_t dim,
   });
 }
 
-Exprs Inversion::fold(
-    const Run &run, ArrayRef<Expr> state,
-    function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step) {
-  constexpr int64_t kAtOnce = 4;
-  auto type = VectorType::get({kFeatures}, getElementTypeOrSelf(parts));
-  auto loadPart = [&](Expr nth) {
-    Exprs place = locate({run.batch, run.head, e.index(0)}, run.query);
-    place.push_back(min(nth, run.count - 1));
-    Part part{nth < run.count,
-              {run.batch, run.head - run.heads.first,
-               loadWord(partRows, place).to(e.getIndexType())},
-              {}};
-    Exprs at = part.row;
-    at.push_back(run.feature);
-    auto load = vector::LoadOp::create(e, type, parts, toValues(at));
-    load.setAlignment(kFeatures * getByteWidth(parts.getType()));
-    for (int64_t n : llvm::seq(kFeatures))
-      part.features.push_back(
-          e.make<vector::ExtractOp>(load, n).to(e.getF32Type()));
-    return part;
+/// For each of a few parts from `first` on: its features as a vector, and then
+/// its entry of `notes`, if any.
+Exprs Inversion::loadParts(const Run &run, Expr first, Value notes) const {
+  auto loadVector = [&](Value buffer, ArrayRef<Expr> at, int64_t count) {
+    auto load = vector::LoadOp::create(
+        e, VectorType::get({count}, getElementTypeOrSelf(buffer)), buffer,
+        toValues(at));
+    load.setAlignment(count * getByteWidth(buffer.getType()));
+    return e(load);
   };
-  return e.forLoop(0, run.count, kAtOnce, state,
-                   [&](Expr first, ArrayRef<Expr> before) {
-                     SmallVector<Part, kAtOnce> loaded;
-                     for (int64_t nth : llvm::seq(kAtOnce))
-                       loaded.push_back(loadPart(first + nth));
-                     return step(loaded, before);
-                   });
+  Exprs place = locate({run.batch, run.head, e.index(0)}, run.query), loaded;
+  place.push_back(first);
+  Expr rows = loadVector(partRows, place, kPartsAtOnce);
+  auto getRow = [&](int64_t n) { return e.make<vector::ExtractOp>(rows, n); };
+  for (int64_t n : llvm::seq(kPartsAtOnce)) {
+    Expr row = select(first + n < run.count, getRow(n), getRow(0));
+    Exprs at = {run.batch, run.head - run.heads.first,
+                row.toUnsigned(e.getIndexType()), run.feature};
+    loaded.push_back(loadVector(parts, at, kFeatures));
+    if (notes)
+      loaded.push_back(loadElement(notes, ArrayRef(at).drop_back()));
+  }
+  return loaded;
+}
+
+/// A step loads the next one's parts. ptxas would move loads for the same step
+/// down to their uses, and so wait for each in turn.
+Exprs Inversion::fold(const Run &run, Value notes, ArrayRef<Expr> state,
+                      function_ref<Exprs(const Part &, ArrayRef<Expr>)> add) {
+  auto step = [&](Expr first, ArrayRef<Expr> carried) {
+    Exprs next(carried.take_front(state.size()));
+    ArrayRef<Expr> loaded = carried.drop_front(state.size());
+    for (int64_t nth : llvm::seq(kPartsAtOnce)) {
+      const Expr *own = &loaded[nth * loaded.size() / kPartsAtOnce];
+      Part part{first + nth < run.count, notes ? own[1] : Expr(), {}};
+      for (int64_t n : llvm::seq(kFeatures))
+        part.features.push_back(
+            e.make<vector::ExtractOp>(own[0], n).to(e.getF32Type()));
+      next = add(part, next);
+    }
+    next.append(e.ifElse(
+        first + kPartsAtOnce < run.count,
+        [&] { return loadParts(run, first + kPartsAtOnce, notes); },
+        [&] { return Exprs(loaded); }));
+    return next;
+  };
+  auto foldAll = [&] {
+    Exprs carried(state);
+    carried.append(loadParts(run, e.index(0), notes));
+    carried = e.forLoop(0, run.count, kPartsAtOnce, carried, step);
+    carried.truncate(state.size());
+    return carried;
+  };
+  return e.ifElse(run.count > 0, foldAll, [&] { return Exprs(state); });
 }
 
 void Inversion::addTo(Heads heads, Value sums, int64_t dim) {
-  auto add = [](ArrayRef<Part> some, ArrayRef<Expr> before) {
+  auto add = [](const Part &part, ArrayRef<Expr> before) {
     Exprs totals(before);
-    for (const Part &part : some)
-      for (auto [total, term] : llvm::zip(totals, part.features))
-        total = total + select(part.exists, term, 0);
+    for (auto [total, term] : llvm::zip(totals, part.features))
+      total = total + select(part.exists, term, 0);
     return totals;
   };
   forEachRun(heads, dim, [&](const Run &run) {
     Exprs totals;
     for (int64_t n : llvm::seq(kFeatures))
       totals.push_back(loadElement(sums, run.locate(n, dim)));
-    totals = fold(run, totals, add);
+    totals = fold(run, /*notes=*/{}, totals, add);
     for (int64_t n : llvm::seq(kFeatures))
       e.when(run.feature + n < dim,
              [&] { storeElement(totals[n], sums, run.locate(n, dim)); });

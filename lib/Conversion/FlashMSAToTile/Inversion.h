@@ -56,17 +56,17 @@ public:
     }
   };
   struct Part {
-    /// If not, it repeats the last.
+    /// If not, it repeats one that does.
     Expr exists;
-    /// Its indices in a buffer from `allocateForParts`.
-    Exprs row;
+    Expr note;
     Exprs features;
   };
   void forEachRun(Heads heads, int64_t dim,
                   function_ref<void(const Run &)> body);
-  /// Carries `state` through the run's parts in order, a few in each step.
-  Exprs fold(const Run &run, ArrayRef<Expr> state,
-             function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step);
+  /// Carries `state` through the run's parts in order. `notes` is null, or
+  /// from `allocateForParts`.
+  Exprs fold(const Run &run, Value notes, ArrayRef<Expr> state,
+             function_ref<Exprs(const Part &, ArrayRef<Expr>)> add);
   /// A buffer with an f32 for each part.
   Value allocateForParts() const;
 
@@ -79,6 +79,7 @@ private:
   Exprs locateWord(Band band, Expr query) const;
   void take(Band band, Expr query);
   void placeParts();
+  Exprs loadParts(const Run &run, Expr first, Value notes) const;
   void allocateParts(int64_t width, Type element);
 
   const Problem &p;
