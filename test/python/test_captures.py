@@ -300,6 +300,18 @@ def test_cache_keeps_no_capture_alive():
     assert alive() is None
 
 
+def test_a_trace_leaves_no_operand_to_the_cycle_collector():
+    operands = random_qkv("cpu", 20)
+    alive = [weakref.ref(x) for x in operands]
+    gc.disable()
+    try:
+        flashmsa.attention(*operands, mask=lambda b, h, q, k: k < q)
+        del operands
+        assert [x() is None for x in alive] == [True] * 3
+    finally:
+        gc.enable()
+
+
 def test_names_are_not_code():
     name = '") + {0} \n %arg0 // é'
     options = {name: 4}

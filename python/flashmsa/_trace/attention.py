@@ -94,11 +94,17 @@ def _check_arity(name: str, function: Any, parameters: str) -> None:
 
 def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
     """With `real_numbers`, runs on the real captures and passes such numbers at run time."""
-    with_replay = real_numbers is None
     function = Function()
     for operand, model in ((call.q, call.q), (call.k, call.q), (call.v, call.v)):
         function.add_argument(Type(operand.dtype, (None, None, None, int(model.shape[3]))))
     trace = Trace(function, call.q.device, real_numbers or ())
+    try:
+        return _write(trace, call, with_replay=real_numbers is None)
+    finally:
+        trace.replay.release()
+
+
+def _write(trace: Trace, call: Call, with_replay: bool) -> Tracing:
     clauses, weight = write_parameters(trace, call.parameters)
     regions: list[str] = []
     replay = trace.replay
@@ -130,8 +136,8 @@ def _trace(call: Call, real_numbers: tuple[type, ...] | None) -> Tracing:
 
     variables = list(trace.arguments)
     variant = Variant(
-        tuple(function.arguments),
-        tuple(function.prologue.lines()),
+        tuple(trace.function.arguments),
+        tuple(trace.function.prologue.lines()),
         tuple(clauses),
         tuple(regions + weight),
         tuple(sorted(trace.score_inputs)),

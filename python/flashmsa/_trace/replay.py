@@ -25,7 +25,7 @@ class NotReplayableError(Exception):
     """The function does something that a replay could miss."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Variable:
     """A variable of the replay, with the value that it has in this trace."""
 
@@ -69,7 +69,7 @@ class Replay:
 
     def __init__(self) -> None:
         self.failure: str | None = None
-        self._parameters: list[str] = []
+        self._parameters: list[Variable] = []
         self._constants: dict[str, Variable] = {}
         self._scope: dict[str, Any] = {}
         self._steps: list[_Step] = []
@@ -77,7 +77,7 @@ class Replay:
 
     def parameter(self, value: Any) -> Variable:
         variable = self._define(value)
-        self._parameters.append(variable.name)
+        self._parameters.append(variable)
         return variable
 
     def constant(self, value: Any) -> Variable:
@@ -132,7 +132,7 @@ class Replay:
                 live |= step.uses
                 statements.append(step.statement)
         lines = [
-            f"def bind({', '.join(self._parameters)}):",
+            f"def bind({', '.join(x.name for x in self._parameters)}):",
             "  try:",
             *(f"    {statement}" for statement in reversed(statements)),
             "  except Exception:",  # The trace that follows raises it again.
@@ -142,6 +142,12 @@ class Replay:
         exec("\n".join(lines), scope)
         binder: Binder = scope["bind"]
         return binder
+
+    def release(self) -> None:
+        """Lets go of the call's operands. A trace is full of cycles, and is freed only later."""
+        self._scope.clear()
+        for variable in self._parameters:
+            variable.value = None
 
     def _define(self, value: Any) -> Variable:
         name = f"x{len(self._scope)}"
