@@ -70,6 +70,15 @@ static Value viewRows(Emitter &e, Value buffer) {
       layout.getConstifiedMixedSizes(), strides);
 }
 
+Expr flashmsa::loadVector(Value buffer, ArrayRef<Expr> at, int64_t count) {
+  Emitter &e = at.front().getEmitter();
+  auto load = vector::LoadOp::create(
+      e, VectorType::get({count}, getElementTypeOrSelf(buffer)), buffer,
+      toValues(at));
+  load.setAlignment(count * getByteWidth(buffer.getType()));
+  return e(load);
+}
+
 Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
                         bool atOnce) {
   if (!atOnce || count == 1)
@@ -79,10 +88,7 @@ Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
       return loadElement(buffer, element);
     });
   Emitter &e = at.front().getEmitter();
-  auto load = vector::LoadOp::create(
-      e, VectorType::get({count}, getElementTypeOrSelf(buffer)),
-      viewRows(e, buffer), toValues(at));
-  load.setAlignment(count * getByteWidth(buffer.getType()));
+  Expr load = loadVector(viewRows(e, buffer), at, count);
   return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t n) {
     return e.make<vector::ExtractOp>(load, n).to(e.getF32Type());
   });
@@ -102,6 +108,8 @@ static void storeAtOnce(ArrayRef<Expr> values, Value buffer,
 
 void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at,
                         Expr atOnce, Expr end) {
+  if (values.size() == 1)
+    return storeElement(values.front(), buffer, at);
   Emitter &e = atOnce.getEmitter();
   e.when(atOnce, [&] { storeAtOnce(values, buffer, at); });
   e.when(~atOnce, [&] {

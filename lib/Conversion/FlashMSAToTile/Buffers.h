@@ -21,6 +21,8 @@ Exprs getSizes(Emitter &e, Value buffer);
 
 /// Whether each row is made of aligned runs of `count` neighbouring elements.
 Expr hasAlignedRuns(Emitter &e, Value buffer, int64_t count);
+/// Such a run as a vector. The buffer's type must have a last stride of 1.
+Expr loadVector(Value buffer, ArrayRef<Expr> at, int64_t count);
 /// Neighbouring elements as f32. Only such a run can be loaded `atOnce`.
 Exprs loadRun(Value buffer, ArrayRef<Expr> at, int64_t count, bool atOnce);
 /// Stores such a run `atOnce`, or else those of its elements that lie before

@@ -189,7 +189,7 @@ void Forward::join(Inversion &inversion, const Inversion::Run &run,
 
   auto add = [&](const Inversion::Part &part, ArrayRef<Expr> before) {
     Exprs next(before);
-    Expr top = select(part.exists, part.note, -INFINITY);
+    Expr top = select(part.exists, part.extra, -INFINITY);
     for (auto [n, value] : llvm::enumerate(part.features)) {
       Mean mean = OnlineSoftmax::join({before[2 + n], before[0], before[1]},
                                       {value, top, e.f32(1)});

@@ -226,15 +226,10 @@ void Inversion::forEachRun(Heads heads, int64_t dim,
 }
 
 /// For each of a few parts from `first` on: its features as a vector, and then
-/// its entry of `notes`, if any.
-Exprs Inversion::loadParts(const Run &run, Expr first, Value notes) const {
-  auto loadVector = [&](Value buffer, ArrayRef<Expr> at, int64_t count) {
-    auto load = vector::LoadOp::create(
-        e, VectorType::get({count}, getElementTypeOrSelf(buffer)), buffer,
-        toValues(at));
-    load.setAlignment(count * getByteWidth(buffer.getType()));
-    return e(load);
-  };
+/// its entry of `extras`, if any.
+Exprs Inversion::loadParts(const Run &run, Expr first, Value extras) const {
+  // The numbers of rows past the last part are there to load, but not set.
+  static_assert(kMaxParts % kPartsAtOnce == 0);
   Exprs place = locate({run.batch, run.head, e.index(0)}, run.query), loaded;
   place.push_back(first);
   Expr rows = loadVector(partRows, place, kPartsAtOnce);
@@ -244,36 +239,38 @@ Exprs Inversion::loadParts(const Run &run, Expr first, Value notes) const {
     Exprs at = {run.batch, run.head - run.heads.first,
                 row.toUnsigned(e.getIndexType()), run.feature};
     loaded.push_back(loadVector(parts, at, kFeatures));
-    if (notes)
-      loaded.push_back(loadElement(notes, ArrayRef(at).drop_back()));
+    if (extras)
+      loaded.push_back(loadElement(extras, ArrayRef(at).drop_back()));
   }
   return loaded;
 }
 
 /// A step loads the next one's parts. ptxas would move loads for the same step
 /// down to their uses, and so wait for each in turn.
-Exprs Inversion::fold(const Run &run, Value notes, ArrayRef<Expr> state,
+Exprs Inversion::fold(const Run &run, Value extras, ArrayRef<Expr> state,
                       function_ref<Exprs(const Part &, ArrayRef<Expr>)> add) {
   auto step = [&](Expr first, ArrayRef<Expr> carried) {
     Exprs next(carried.take_front(state.size()));
     ArrayRef<Expr> loaded = carried.drop_front(state.size());
+    ArrayRef<Expr> rest = loaded;
     for (int64_t nth : llvm::seq(kPartsAtOnce)) {
-      const Expr *own = &loaded[nth * loaded.size() / kPartsAtOnce];
-      Part part{first + nth < run.count, notes ? own[1] : Expr(), {}};
+      Expr features = rest.consume_front();
+      Part part{
+          first + nth < run.count, extras ? rest.consume_front() : Expr(), {}};
       for (int64_t n : llvm::seq(kFeatures))
         part.features.push_back(
-            e.make<vector::ExtractOp>(own[0], n).to(e.getF32Type()));
+            e.make<vector::ExtractOp>(features, n).to(e.getF32Type()));
       next = add(part, next);
     }
     next.append(e.ifElse(
         first + kPartsAtOnce < run.count,
-        [&] { return loadParts(run, first + kPartsAtOnce, notes); },
+        [&] { return loadParts(run, first + kPartsAtOnce, extras); },
         [&] { return Exprs(loaded); }));
     return next;
   };
   auto foldAll = [&] {
     Exprs carried(state);
-    carried.append(loadParts(run, e.index(0), notes));
+    carried.append(loadParts(run, e.index(0), extras));
     carried = e.forLoop(0, run.count, kPartsAtOnce, carried, step);
     carried.truncate(state.size());
     return carried;
@@ -288,13 +285,13 @@ void Inversion::addTo(Heads heads, Value sums, int64_t dim) {
       total = total + select(part.exists, term, 0);
     return totals;
   };
+  Expr hasRuns =
+      e.i1(dim % kFeatures == 0) & hasAlignedRuns(e, sums, kFeatures);
   forEachRun(heads, dim, [&](const Run &run) {
     Exprs totals;
     for (int64_t n : llvm::seq(kFeatures))
       totals.push_back(loadElement(sums, run.locate(n, dim)));
-    totals = fold(run, /*notes=*/{}, totals, add);
-    for (int64_t n : llvm::seq(kFeatures))
-      e.when(run.feature + n < dim,
-             [&] { storeElement(totals[n], sums, run.locate(n, dim)); });
+    totals = fold(run, /*extras=*/{}, totals, add);
+    storeRun(totals, sums, run.locate(0, dim), hasRuns, e.index(dim));
   });
 }

@@ -58,14 +58,15 @@ public:
   struct Part {
     /// If not, it repeats one that does.
     Expr exists;
-    Expr note;
+    /// Its entry of the `extras` of `fold`.
+    Expr extra;
     Exprs features;
   };
   void forEachRun(Heads heads, int64_t dim,
                   function_ref<void(const Run &)> body);
-  /// Carries `state` through the run's parts in order. `notes` is null, or
+  /// Carries `state` through the run's parts in order. `extras` is null, or
   /// from `allocateForParts`.
-  Exprs fold(const Run &run, Value notes, ArrayRef<Expr> state,
+  Exprs fold(const Run &run, Value extras, ArrayRef<Expr> state,
              function_ref<Exprs(const Part &, ArrayRef<Expr>)> add);
   /// A buffer with an f32 for each part.
   Value allocateForParts() const;
@@ -79,7 +80,7 @@ private:
   Exprs locateWord(Band band, Expr query) const;
   void take(Band band, Expr query);
   void placeParts();
-  Exprs loadParts(const Run &run, Expr first, Value notes) const;
+  Exprs loadParts(const Run &run, Expr first, Value extras) const;
   void allocateParts(int64_t width, Type element);
 
   const Problem &p;

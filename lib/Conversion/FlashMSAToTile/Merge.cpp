@@ -21,15 +21,20 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
                      lses = toBuffers(op.getLses());
   Exprs sizes = getSizes(e, outputs.front());
   Exprs rows(ArrayRef(sizes).drop_back());
-  // `getValue` gives the value of a part, by its number.
-  auto join = [&](ArrayRef<Expr> at, function_ref<Expr(size_t)> getValue) {
-    Mean mean = Mean::ofNothing(e);
-    for (auto [n, lse] : llvm::enumerate(lses)) {
+  // Gives a mean for each of the values that `load` takes from a part.
+  auto join = [&](ArrayRef<Expr> at, function_ref<Exprs(Value)> load) {
+    SmallVector<Mean> means;
+    for (auto [part, lse] : llvm::zip(outputs, lses)) {
       Expr top = loadElement(lse, at.take_front(kDim));
-      Mean part{select(eq(top, -INFINITY), 0, getValue(n)), top, e.f32(1)};
-      mean = n == 0 ? part : OnlineSoftmax::join(mean, part);
+      for (auto [n, value] : llvm::enumerate(load(part))) {
+        Mean own{select(eq(top, -INFINITY), 0, value), top, e.f32(1)};
+        if (n == means.size())
+          means.push_back(own);
+        else
+          means[n] = OnlineSoftmax::join(means[n], own);
+      }
     }
-    return mean;
+    return means;
   };
 
   Output output = Output::allocate(e, op.getOutput(), sizes);
@@ -39,13 +44,12 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
     e.parallel(points, [&](ArrayRef<Expr> point) {
       Exprs at(point), values;
       at.back() = at.back() * count;
-      auto runs = llvm::map_to_vector(outputs, [&](Value part) {
+      auto load = [&](Value part) {
         return loadRun(part, at, count, /*atOnce=*/true);
-      });
-      for (int64_t k : llvm::seq(count))
-        values.push_back(
-            join(at, [&](size_t n) { return runs[n][k]; }).getValue());
-      output.storeRun(values, at, e.i1(count > 1), sizes.back());
+      };
+      for (Mean mean : join(at, load))
+        values.push_back(mean.getValue());
+      output.storeRun(values, at, /*atOnce=*/e.i1(true), sizes.back());
     });
   };
   // With few features in each load, addresses take longer than memory.
@@ -61,8 +65,8 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
   if (!op.getLse().use_empty()) {
     lse = e.allocateResult(op.getLse().getType(), rows);
     e.parallel(rows, [&](ArrayRef<Expr> at) {
-      storeElement(join(at, [&](size_t) { return e.f32(0); }).getLse(), lse,
-                   at);
+      auto any = [&](Value) { return Exprs{e.f32(0)}; };
+      storeElement(join(at, any).front().getLse(), lse, at);
     });
   }
   output.buffers.push_back(lse);

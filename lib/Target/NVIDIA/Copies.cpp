@@ -355,7 +355,8 @@ lowerAccumulateListed(Emitter &e, const Kernel &kernel, AccumulateListedOp op,
 }
 
 /// Writes whole slabs with `count` columns of f32 from `first` on, as if each
-/// were two of 16 bits. stmatrix cannot move them.
+/// were two of 16 bits. stmatrix cannot move them. What fills up the last slab
+/// lies past the end of the buffer's rows, so TMA drops it.
 static void writeWide(Emitter &e, const Kernel &kernel, const Fragment &x,
                       int64_t first, int64_t count, Expr tile, Shape staging) {
   constexpr int64_t kBlock = 8, kBlockBytes = kBlock * 4,

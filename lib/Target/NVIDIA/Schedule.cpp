@@ -246,6 +246,8 @@ struct SchedulePass : hopper::impl::HopperScheduleBase<SchedulePass> {
     int64_t groups = shape.rows / kGroupRows;
     for (int64_t wish = 3; !isWidened && wish <= (groups == 1 ? 6 : 3); ++wish)
       grow(&Buffers::slots, orElse(slots, wish));
+    if (footprint.isShort)
+      buffers.stagingColumns = 0; // No room has been left for it.
 
     assignLayout(kernel,
                  getAccumulatorLayout(&getContext(), groups * kGroupWarps));

@@ -84,17 +84,23 @@ static void placeComputed(OpOperand &use, KernelOp kernel) {
   use.set(WriteOp::create(e, use.get(), ring));
 }
 
-/// Stores of one height share a staging tile, which only holds their bits.
+static bool needsStaging(StoreOp store, bool stageF32) {
+  RankedTensorType tile = store.getValue().getType();
+  return !store.getStaging() && !store.getSeldom() && tile.getDimSize(1) > 1 &&
+         (tile.getElementTypeBitWidth() == 16 ||
+          (stageF32 && tile.getElementType().isF32()));
+}
+
+/// Stores of one height share a staging tile, which only holds their bits. Its
+/// elements have 16.
 static void stageStores(KernelOp kernel, ScheduleAttr schedule, bool stageF32) {
   DenseMap<int64_t, Value> staging;
   kernel.walk([&](StoreOp store) {
-    RankedTensorType tile = store.getValue().getType();
-    if (stageF32 && tile.getElementType().isF32())
-      tile = tile.clone(BFloat16Type::get(tile.getContext()));
-    if (store.getStaging() || store.getSeldom() ||
-        !schedule.getStagingColumns() || tile.getElementTypeBitWidth() != 16 ||
-        tile.getDimSize(1) == 1)
+    if (!schedule.getStagingColumns() || !needsStaging(store, stageF32))
       return;
+    RankedTensorType tile = store.getValue().getType();
+    if (tile.getElementType().isF32())
+      tile = tile.clone(BFloat16Type::get(tile.getContext()));
     Value &shared = staging[tile.getDimSize(0)];
     if (!shared)
       shared = allocate(kernel, store.getLoc(),

@@ -60,8 +60,8 @@ def TilePlaceShared : Tile_Pass<"tile-place-shared"> {
     Each load becomes a push to its own ring, an acquire, and a release after
     the last use. A computed tile that a dot reads from shared memory is written
     there. A load that changes form has two rings, and a relay between them.
-    Stores of 16-bit tiles get a staging tile. The kernel's schedule
-    gives the sizes.
+    Stores of 16-bit tiles, and on request of f32, get a staging tile unless
+    they are `seldom` made. The kernel's schedule gives the sizes.
   }];
   let options = [
     Option<"stageF32", "stage-f32", "bool", "false",
