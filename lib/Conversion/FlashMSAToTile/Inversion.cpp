@@ -14,7 +14,6 @@ using namespace mlir;
 using namespace mlir::flashmsa;
 
 constexpr int64_t kTilesInWord = 32;
-constexpr int64_t kPartsAtOnce = 4;
 
 std::optional<tile::Shape>
 Inversion::chooseShape(const Problem &p, ChooseShape choose,
@@ -225,73 +224,49 @@ void Inversion::forEachRun(Heads heads, int64_t dim,
   });
 }
 
-/// For each of a few parts from `first` on: its features as a vector, and then
-/// its entry of `extras`, if any.
-Exprs Inversion::loadParts(const Run &run, Expr first, Value extras) const {
-  // The numbers of rows past the last part are there to load, but not set.
-  static_assert(kMaxParts % kPartsAtOnce == 0);
-  Exprs place = locate({run.batch, run.head, e.index(0)}, run.query), loaded;
-  place.push_back(first);
-  Expr rows = loadVector(partRows, place, kPartsAtOnce);
-  auto getRow = [&](int64_t n) { return e.make<vector::ExtractOp>(rows, n); };
-  for (int64_t n : llvm::seq(kPartsAtOnce)) {
-    Expr row = select(first + n < run.count, getRow(n), getRow(0));
-    Exprs at = {run.batch, run.head - run.heads.first,
-                row.toUnsigned(e.getIndexType()), run.feature};
-    loaded.push_back(loadVector(parts, at, kFeatures));
-    if (extras)
-      loaded.push_back(loadElement(extras, ArrayRef(at).drop_back()));
-  }
-  return loaded;
-}
-
-/// A step loads the next one's parts. ptxas would move loads for the same step
-/// down to their uses, and so wait for each in turn.
-Exprs Inversion::fold(const Run &run, Value extras, ArrayRef<Expr> state,
-                      function_ref<Exprs(const Part &, ArrayRef<Expr>)> add) {
-  auto step = [&](Expr first, ArrayRef<Expr> carried) {
-    Exprs next(carried.take_front(state.size()));
-    ArrayRef<Expr> loaded = carried.drop_front(state.size());
-    ArrayRef<Expr> rest = loaded;
-    for (int64_t nth : llvm::seq(kPartsAtOnce)) {
-      Expr features = rest.consume_front();
-      Part part{
-          first + nth < run.count, extras ? rest.consume_front() : Expr(), {}};
-      for (int64_t n : llvm::seq(kFeatures))
-        part.features.push_back(
-            e.make<vector::ExtractOp>(features, n).to(e.getF32Type()));
-      next = add(part, next);
-    }
-    next.append(e.ifElse(
-        first + kPartsAtOnce < run.count,
-        [&] { return loadParts(run, first + kPartsAtOnce, extras); },
-        [&] { return Exprs(loaded); }));
-    return next;
+Exprs Inversion::fold(
+    const Run &run, ArrayRef<Expr> state,
+    function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step) {
+  constexpr int64_t kAtOnce = 4;
+  auto loadPart = [&](Expr nth) {
+    Exprs place = locate({run.batch, run.head, e.index(0)}, run.query);
+    place.push_back(min(nth, run.count - 1));
+    Part part{nth < run.count,
+              {run.batch, run.head - run.heads.first,
+               loadWord(partRows, place).to(e.getIndexType())},
+              {}};
+    Exprs at = part.row;
+    at.push_back(run.feature);
+    Expr load = loadVector(parts, at, kFeatures);
+    for (int64_t n : llvm::seq(kFeatures))
+      part.features.push_back(
+          e.make<vector::ExtractOp>(load, n).to(e.getF32Type()));
+    return part;
   };
-  auto foldAll = [&] {
-    Exprs carried(state);
-    carried.append(loadParts(run, e.index(0), extras));
-    carried = e.forLoop(0, run.count, kPartsAtOnce, carried, step);
-    carried.truncate(state.size());
-    return carried;
-  };
-  return e.ifElse(run.count > 0, foldAll, [&] { return Exprs(state); });
+  return e.forLoop(0, run.count, kAtOnce, state,
+                   [&](Expr first, ArrayRef<Expr> before) {
+                     SmallVector<Part, kAtOnce> loaded;
+                     for (int64_t nth : llvm::seq(kAtOnce))
+                       loaded.push_back(loadPart(first + nth));
+                     return step(loaded, before);
+                   });
 }
 
 void Inversion::addTo(Heads heads, Value sums, int64_t dim) {
-  auto add = [](const Part &part, ArrayRef<Expr> before) {
+  auto add = [](ArrayRef<Part> some, ArrayRef<Expr> before) {
     Exprs totals(before);
-    for (auto [total, term] : llvm::zip(totals, part.features))
-      total = total + select(part.exists, term, 0);
+    for (const Part &part : some)
+      for (auto [total, term] : llvm::zip(totals, part.features))
+        total = total + select(part.exists, term, 0);
     return totals;
   };
-  Expr hasRuns =
-      e.i1(dim % kFeatures == 0) & hasAlignedRuns(e, sums, kFeatures);
   forEachRun(heads, dim, [&](const Run &run) {
     Exprs totals;
     for (int64_t n : llvm::seq(kFeatures))
       totals.push_back(loadElement(sums, run.locate(n, dim)));
-    totals = fold(run, /*extras=*/{}, totals, add);
-    storeRun(totals, sums, run.locate(0, dim), hasRuns, e.index(dim));
+    totals = fold(run, totals, add);
+    for (int64_t n : llvm::seq(kFeatures))
+      e.when(run.feature + n < dim,
+             [&] { storeElement(totals[n], sums, run.locate(n, dim)); });
   });
 }

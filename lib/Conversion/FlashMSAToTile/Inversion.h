@@ -56,18 +56,17 @@ public:
     }
   };
   struct Part {
-    /// If not, it repeats one that does.
+    /// If not, it repeats the last.
     Expr exists;
-    /// Its entry of the `extras` of `fold`.
-    Expr extra;
+    /// Its indices in a buffer from `allocateForParts`.
+    Exprs row;
     Exprs features;
   };
   void forEachRun(Heads heads, int64_t dim,
                   function_ref<void(const Run &)> body);
-  /// Carries `state` through the run's parts in order. `extras` is null, or
-  /// from `allocateForParts`.
-  Exprs fold(const Run &run, Value extras, ArrayRef<Expr> state,
-             function_ref<Exprs(const Part &, ArrayRef<Expr>)> add);
+  /// Carries `state` through the run's parts in order, a few in each step.
+  Exprs fold(const Run &run, ArrayRef<Expr> state,
+             function_ref<Exprs(ArrayRef<Part>, ArrayRef<Expr>)> step);
   /// A buffer with an f32 for each part.
   Value allocateForParts() const;
 
@@ -80,7 +79,6 @@ private:
   Exprs locateWord(Band band, Expr query) const;
   void take(Band band, Expr query);
   void placeParts();
-  Exprs loadParts(const Run &run, Expr first, Value extras) const;
   void allocateParts(int64_t width, Type element);
 
   const Problem &p;
