@@ -25,7 +25,7 @@ struct Forward {
   void emitKernel(Held held, Lengths lengths = {}, Loops::Options options = {});
   void emitLong(Lengths lengths = {});
   void join(Inversion &inversion, const Inversion::Run &run, Value restLse,
-            Value partLses);
+            Value partLses, Expr hasRuns);
   Mean attend(Loops &loops, Type element, HeadDims dims);
   OnlineSoftmax::Range getRange(Type element) const;
 
@@ -169,7 +169,7 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
 
 /// Joins a query's parts to what the usual kernel has left in the output.
 void Forward::join(Inversion &inversion, const Inversion::Run &run,
-                   Value restLse, Value partLses) {
+                   Value restLse, Value partLses, Expr hasRuns) {
   constexpr int64_t kFeatures = Inversion::kFeatures;
   tile::TileEmitter &e = p.e;
   Exprs query = {run.batch, run.head, run.query};
@@ -205,11 +205,11 @@ void Forward::join(Inversion &inversion, const Inversion::Run &run,
   };
   state = inversion.fold(run, state, step);
 
-  for (int64_t n : llvm::seq(kFeatures))
-    e.when(run.feature + n < p.dims.value, [&] {
-      output.store(Mean{state[2 + n], state[0], state[1]}.getValue(),
-                   run.locate(n, p.dims.value));
-    });
+  Exprs values;
+  for (Expr weighted : llvm::drop_begin(state, 2))
+    values.push_back(Mean{weighted, state[0], state[1]}.getValue());
+  output.storeRun(values, run.locate(0, p.dims.value), hasRuns,
+                  e.index(p.dims.value));
   if (lse.buffer)
     e.when(eq(run.feature, 0), [&] {
       storeElement(Mean{{}, state[0], state[1]}.getLse(), lse.buffer, query);
@@ -253,10 +253,12 @@ void Forward::emitLong(Lengths lengths) {
     Address at = leave(mean.getValue());
     e.store(mean.getLse(), partLses, at);
   };
+  Expr hasRuns = e.i1(p.dims.value % Inversion::kFeatures == 0) &
+                 output.hasAlignedRuns(e, Inversion::kFeatures);
   inversion.forEachRound([&](Inversion::Heads heads) {
     inversion.emitKernel(heads, dims.key * p.elementBytes, step);
     inversion.forEachRun(heads, p.dims.value, [&](const Inversion::Run &run) {
-      join(inversion, run, rest.lse.buffer, partLses);
+      join(inversion, run, rest.lse.buffer, partLses, hasRuns);
     });
   });
 }
