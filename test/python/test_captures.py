@@ -300,14 +300,16 @@ def test_cache_keeps_no_capture_alive():
     assert alive() is None
 
 
-def test_a_trace_leaves_no_operand_to_the_cycle_collector():
-    operands = random_qkv("cpu", 20)
-    alive = [weakref.ref(x) for x in operands]
+def test_a_trace_leaves_no_tensor_to_the_cycle_collector():
+    def attend():
+        operands = random_qkv("cpu", 20)
+        mask, bias = torch.ones(20, 20, dtype=torch.bool), torch.ones(20)
+        flashmsa.attention(*operands, mask=mask, score_mod=lambda s, b, h, q, k: s + bias[k])
+        return [weakref.ref(x) for x in (*operands, mask, bias)]
+
     gc.disable()
     try:
-        flashmsa.attention(*operands, mask=lambda b, h, q, k: k < q)
-        del operands
-        assert [x() is None for x in alive] == [True] * 3
+        assert [x() is None for x in attend()] == [True] * 5
     finally:
         gc.enable()
 

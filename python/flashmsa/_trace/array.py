@@ -68,16 +68,17 @@ def table(variable: Variable) -> Array:
     replay.require("{}.dtype is {}", variable, tensor.dtype)
     replay.require("{}.ndim == {}", variable, tensor.ndim)
     shape = [Number(replay.read("{}.shape[{}]", variable, axis)) for axis in range(tensor.ndim)]
+    dtype = tensor.dtype  # Only the variable may hold the tensor, since it lets go.
 
     def at(index: Index) -> Scalar:
         argument = table_argument(variable)
         if argument.type.shape is None:
-            return scalar.named(argument.name, tensor.dtype)
+            return scalar.named(argument.name, dtype)
         indices = ", ".join(map(scalar.to_index, index))
         op = f"tensor.extract {argument.name}[{indices}] : {argument.type}"
-        return scalar.emit(op, tensor.dtype)
+        return scalar.emit(op, dtype)
 
-    return Array(tensor.dtype, tuple(shape), at, lambda: variable)
+    return Array(dtype, tuple(shape), at, lambda: variable)
 
 
 def table_argument(variable: Variable) -> Value:

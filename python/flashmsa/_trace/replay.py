@@ -69,7 +69,8 @@ class Replay:
 
     def __init__(self) -> None:
         self.failure: str | None = None
-        self._parameters: list[Variable] = []
+        self._parameters: list[str] = []
+        self._variables: list[Variable] = []
         self._constants: dict[str, Variable] = {}
         self._scope: dict[str, Any] = {}
         self._steps: list[_Step] = []
@@ -77,7 +78,7 @@ class Replay:
 
     def parameter(self, value: Any) -> Variable:
         variable = self._define(value)
-        self._parameters.append(variable)
+        self._parameters.append(variable.name)
         return variable
 
     def constant(self, value: Any) -> Variable:
@@ -132,7 +133,7 @@ class Replay:
                 live |= step.uses
                 statements.append(step.statement)
         lines = [
-            f"def bind({', '.join(x.name for x in self._parameters)}):",
+            f"def bind({', '.join(self._parameters)}):",
             "  try:",
             *(f"    {statement}" for statement in reversed(statements)),
             "  except Exception:",  # The trace that follows raises it again.
@@ -144,15 +145,16 @@ class Replay:
         return binder
 
     def release(self) -> None:
-        """Lets go of the call's operands. A trace is full of cycles, and is freed only later."""
+        """Lets go of operands and captures. A trace is full of cycles, and is freed only later."""
         self._scope.clear()
-        for variable in self._parameters:
+        for variable in [*self._variables, *self._constants.values()]:
             variable.value = None
 
     def _define(self, value: Any) -> Variable:
         name = f"x{len(self._scope)}"
         self._scope[name] = value
-        return Variable(name, value)
+        self._variables.append(Variable(name, value))
+        return self._variables[-1]
 
     def _assign(self, expression: str, uses: frozenset[str], droppable: bool) -> Variable:
         try:
