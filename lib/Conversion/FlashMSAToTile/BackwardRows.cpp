@@ -195,8 +195,7 @@ void QuerySums::finish(Value gradient) {
       std::swap(row, column);
     return tile::getAccumulatedOffset(row, column, shape.columns);
   };
-  Expr hasRuns = e.i1(p.dims.key % kFeatures == 0) &
-                 hasAlignedRuns(e, gradient, kFeatures);
+  Expr hasRuns = hasAlignedRuns(e, gradient, kFeatures);
 
   auto convert = [&](Expr b, Expr head, Expr start, Expr n) {
     Expr first = start + urem(n, pairs) * (transposed ? 2 : 1),

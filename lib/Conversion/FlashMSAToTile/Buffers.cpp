@@ -56,7 +56,8 @@ Expr flashmsa::hasAlignedRuns(Emitter &e, Value buffer, int64_t count) {
     steps = steps | e(stride);
   int64_t bytes = getByteWidth(buffer.getType());
   Expr address = e.make<memref::ExtractAlignedPointerAsIndexOp>(buffer);
-  return eq(e(layout.getStrides().back()), 1) &
+  return eq(urem(getSizes(e, buffer).back(), count), 0) &
+         eq(e(layout.getStrides().back()), 1) &
          eq(urem(address | steps * bytes, count * bytes), 0);
 }
 
@@ -96,6 +97,8 @@ Exprs flashmsa::loadRun(Value buffer, ArrayRef<Expr> at, int64_t count,
 
 static void storeAtOnce(ArrayRef<Expr> values, Value buffer,
                         ArrayRef<Expr> at) {
+  if (values.size() == 1)
+    return storeElement(values.front(), buffer, at);
   Emitter &e = at.front().getEmitter();
   Type element = getElementTypeOrSelf(buffer);
   Value run = vector::FromElementsOp::create(
@@ -108,8 +111,6 @@ static void storeAtOnce(ArrayRef<Expr> values, Value buffer,
 
 void flashmsa::storeRun(ArrayRef<Expr> values, Value buffer, ArrayRef<Expr> at,
                         Expr atOnce, Expr end) {
-  if (values.size() == 1)
-    return storeElement(values.front(), buffer, at);
   Emitter &e = atOnce.getEmitter();
   e.when(atOnce, [&] { storeAtOnce(values, buffer, at); });
   e.when(~atOnce, [&] {

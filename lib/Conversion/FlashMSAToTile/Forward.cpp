@@ -253,8 +253,7 @@ void Forward::emitLong(Lengths lengths) {
     Address at = leave(mean.getValue());
     e.store(mean.getLse(), partLses, at);
   };
-  Expr hasRuns = e.i1(p.dims.value % Inversion::kFeatures == 0) &
-                 output.hasAlignedRuns(e, Inversion::kFeatures);
+  Expr hasRuns = output.hasAlignedRuns(e, Inversion::kFeatures);
   inversion.forEachRound([&](Inversion::Heads heads) {
     inversion.emitKernel(heads, dims.key * p.elementBytes, step);
     inversion.forEachRun(heads, p.dims.value, [&](const Inversion::Run &run) {

@@ -54,8 +54,7 @@ SmallVector<Value> flashmsa::emitMerge(Emitter &e, MergeOp op) {
   };
   // With few features in each load, addresses take longer than memory.
   constexpr int64_t kFeatures = 8;
-  Expr hasRuns = eq(urem(sizes.back(), kFeatures), 0) &
-                 output.hasAlignedRuns(e, kFeatures);
+  Expr hasRuns = output.hasAlignedRuns(e, kFeatures);
   for (Value part : outputs)
     hasRuns = hasRuns & hasAlignedRuns(e, part, kFeatures);
   joinRuns(kFeatures, hasRuns);
