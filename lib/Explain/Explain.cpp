@@ -9,6 +9,7 @@
 #include "flashmsa/Pipelines/Pipelines.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -32,6 +33,10 @@ static LogicalResult lowerSurvey(ModuleOp module,
     kernel.height = static_cast<int64_t>(stream.getHeight());
     kernel.width = static_cast<int64_t>(stream.getWidth());
     kernel.analysis = describeAnalysis(stream);
+    // Only a stream over lists has a verdict before it is planned.
+    auto loop = stream->getParentOfType<LoopLikeOpInterface>();
+    kernel.continues = loop && !stream.getVerdict().empty() &&
+                       !loop.isDefinedOutsideOfLoop(stream.getRows());
   });
   auto plan = [](OpPassManager &pm) {
     pm.addPass(tile::createTilePlanMasks());

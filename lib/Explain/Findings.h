@@ -13,12 +13,12 @@ namespace mlir::flashmsa {
 
 /// One kernel, as it runs for some arguments.
 struct Findings {
-  /// Counts a visit to a tile, for so many heads that are alike.
-  static void visit(Findings *self, int64_t matrix, int64_t row, int64_t column,
-                    int64_t isFull, int64_t pairs, int64_t heads);
   /// Counts the tiles of a row, visited or not.
   static void beginRow(Findings *self, int64_t matrix, int64_t row,
                        int64_t tiles, int64_t heads);
+  /// Counts a visit to a tile of that row, for so many heads that are alike.
+  static void visit(Findings *self, int64_t column, int64_t isFull,
+                    int64_t pairs, int64_t heads);
 
   int64_t height = 0, width = 0;
   std::string analysis;
@@ -28,6 +28,10 @@ struct Findings {
   /// The tiles of the first batch and head to have any.
   std::vector<std::vector<Tile>> map;
   int64_t mapped = -1;
+  /// Whether the kernel runs in rounds, each of which holds further rows.
+  bool continues = false;
+  /// Whether the row that was begun last is the map's last.
+  bool isMapping = false;
 };
 
 /// Says which rewrite `op` has had.

@@ -19,18 +19,18 @@ void Findings::beginRow(Findings *self, int64_t matrix, int64_t row,
   self->tiles += tiles * heads;
   if (self->mapped < 0 && tiles > 0)
     self->mapped = matrix;
-  if (matrix == self->mapped && row == std::ssize(self->map))
+  self->isMapping = matrix == self->mapped &&
+                    (self->continues || row == std::ssize(self->map));
+  if (self->isMapping)
     self->map.emplace_back(tiles);
 }
 
-void Findings::visit(Findings *self, int64_t matrix, int64_t row,
-                     int64_t column, int64_t isFull, int64_t pairs,
-                     int64_t heads) {
+void Findings::visit(Findings *self, int64_t column, int64_t isFull,
+                     int64_t pairs, int64_t heads) {
   (isFull ? self->full : self->partial) += heads;
   self->livePairs += pairs * heads;
-  if (matrix == self->mapped && row < std::ssize(self->map) &&
-      column < std::ssize(self->map[row]))
-    self->map[row][column] = isFull ? Full : Partial;
+  if (self->isMapping)
+    self->map.back()[column] = isFull ? Full : Partial;
 }
 
 template <typename... Numbers>
@@ -124,7 +124,7 @@ static void emitSurvey(StreamOp stream, Findings &findings) {
         Exprs pairs =
             mask.empty() ? countAll() : e.ifElse(flags[1], countAll, countLive);
         emitCall(e, Findings::visit, findings,
-                 {matrix, row, column, flags[1], pairs[0], alike});
+                 {column, flags[1], pairs[0], alike});
       });
     });
   };

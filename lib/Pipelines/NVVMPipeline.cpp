@@ -75,6 +75,8 @@ struct Flags : PassPipelineOptions<Flags> {
       flag("columns", defaults.tile.columns, "See --flashmsa-tile");
   Option<unsigned> slack =
       flag("slack", defaults.tile.slack, "See --flashmsa-tile");
+  Option<unsigned> listTiles =
+      flag("list-tiles", defaults.tile.listTiles, "See --flashmsa-tile");
 
   static constexpr StringLiteral kSchedule = "See --hopper-schedule";
   Option<int> slots = flag("slots", -1, kSchedule);
@@ -100,19 +102,21 @@ void registerNVVMPipeline() {
         if (f.chip != f.defaults.chip)
           return buildMmaSyncPipeline(pm, LockstepOptions::from(f),
                                       f.inlineAsm);
-        buildNVVMPipeline(
-            pm,
-            {.inlineAsm = f.inlineAsm,
-             .overlapLaunches = f.overlapLaunches,
-             .rewriteMasks = f.rewriteMasks,
-             .tile = {.rows = f.rows, .columns = f.columns, .slack = f.slack},
-             .schedule = {.slots = f.slots,
-                          .heldSlots = f.heldSlots,
-                          .holdInRegisters = f.holdInRegisters,
-                          .overlap = f.overlap,
-                          .turns = f.turns,
-                          .cacheMib = f.cacheMib},
-             .electArrivals = f.electArrivals});
+        buildNVVMPipeline(pm,
+                          {.inlineAsm = f.inlineAsm,
+                           .overlapLaunches = f.overlapLaunches,
+                           .rewriteMasks = f.rewriteMasks,
+                           .tile = {.rows = f.rows,
+                                    .columns = f.columns,
+                                    .slack = f.slack,
+                                    .listTiles = f.listTiles},
+                           .schedule = {.slots = f.slots,
+                                        .heldSlots = f.heldSlots,
+                                        .holdInRegisters = f.holdInRegisters,
+                                        .overlap = f.overlap,
+                                        .turns = f.turns,
+                                        .cacheMib = f.cacheMib},
+                           .electArrivals = f.electArrivals});
       });
 }
 

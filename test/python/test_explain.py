@@ -44,6 +44,21 @@ def test_counts_every_live_pair_once(mask, says):
     assert xml.dom.minidom.parseString(explanation.svg).getElementsByTagName("rect")
 
 
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda b, h, i, j: _KEYS[h, i // 128, j] & (j <= i),
+        lambda b, h, i, j: _BLOCKS[h, i, j // 128] & (j <= i),
+    ],
+    ids=["keys", "blocks"],
+)
+def test_lists_that_are_made_in_rounds_look_the_same(mask):
+    whole = flashmsa.explain(*_operands(), mask=mask)
+    with flashmsa.compiler.gpu_options("list-tiles=4"):
+        in_rounds = flashmsa.explain(*_operands(), mask=mask)
+    assert (str(in_rounds), in_rounds.svg) == (str(whole), whole.svg)
+
+
 def test_the_order_of_a_union_does_not_make_it_dense():
     keys, blocks = _KEYS[0], _BLOCKS[1]
     for mask in [

@@ -89,8 +89,10 @@ private:
                   Step step);
   void join(const Parts &parts, ArrayRef<Sum> sums);
   void holdKeys(const Kernel &kernel);
+  void streamQueries(const Kernel &kernel, Loops &loops);
   void holdQueries(const Kernel &kernel,
                    std::function<Expr(const Pair &)> keeps = {});
+  void streamKeys(const Kernel &kernel, Loops &loops);
   void invert(const Kernel &kernel, Shape shape);
 
   AttentionBackwardOp op;
@@ -102,6 +104,8 @@ private:
   std::optional<RowStatistics> rows;
   /// If the kernel that holds keys adds to dQ, and does not list its queries.
   std::optional<QuerySums> shares;
+  /// The gradients of the listed side, if a kernel adds to them.
+  std::optional<ListedSums> queryShares, keyShares, valueShares;
 };
 
 } // namespace
@@ -242,10 +246,29 @@ void Backward::join(const Parts &parts, ArrayRef<Sum> sums) {
 
 void Backward::holdKeys(const Kernel &kernel) {
   Shape shape = kernel.choice.shape;
-  HeadDims dims = kernel.dims;
   Matrix matrix(p, Held::Keys);
+  if (kernel.makes(kDq) && matrix.listsColumns())
+    queryShares.emplace(e, dq, shape.rows, p.scale);
+  // Under a causal mask all blocks then start on the same queries, and share
+  // them in the cache. Under a window they start on different ones, and the
+  // cache has room for only one head's.
+  const MaskStructure *mask = p.mask.structure.get();
+  bool startTogether =
+      !mask || (mask->isLinear(mask->getResult()) && !mask->hasBand());
+  Loops::forEachRound(matrix, shape,
+                      {.descends = true, .interleaves = startTogether},
+                      [&](Loops &loops) { streamQueries(kernel, loops); });
+  if (shares)
+    shares->finish(dq);
+  if (queryShares)
+    queryShares->finish();
+}
+
+void Backward::streamQueries(const Kernel &kernel, Loops &loops) {
+  Shape shape = loops.shape;
+  HeadDims dims = kernel.dims;
   auto byTiles = [&](Value statistic) -> Value {
-    if (matrix.listsColumns())
+    if (loops.listsColumns())
       return statistic;
     SmallVector<int64_t> sizes(3, ShapedType::kDynamic);
     sizes.push_back(shape.columns);
@@ -253,22 +276,12 @@ void Backward::holdKeys(const Kernel &kernel) {
         e, sizes, statistic, ArrayRef<ReassociationIndices>{{0}, {1}, {2, 3}});
   };
   Value levels = byTiles(rows->levels), baselines = byTiles(rows->baselines);
-  std::optional<ListedSums> listedShares;
-  if (kernel.makes(kDq) && matrix.listsColumns())
-    listedShares.emplace(e, dq, shape.rows, p.scale);
 
   SmallVector<Sum> sums;
   if (kernel.makes(kDk))
     sums.push_back({dk, dims.key, p.scale});
   if (kernel.makes(kDv))
     sums.push_back({dv, dims.value, {}});
-  // Under a causal mask all blocks then start on the same queries, and share
-  // them in the cache. Under a window they start on different ones, and the
-  // cache has room for only one head's.
-  const MaskStructure *mask = p.mask.structure.get();
-  bool startTogether =
-      !mask || (mask->isLinear(mask->getResult()) && !mask->hasBand());
-  Loops loops(matrix, shape, {.descends = true, .interleaves = startTogether});
   Parts parts(loops,
               llvm::map_to_vector(sums, [](Sum x) { return x.columns; }));
 
@@ -311,40 +324,44 @@ void Backward::holdKeys(const Kernel &kernel) {
         next.back() = e.dot(w.reweighed.to(p.element), dO, state.back());
       Expr share;
       if (kernel.makes(kDq))
-        share = listedShares || shares->isTransposed()
+        share = queryShares || shares->isTransposed()
                     ? e.dot(transposed(k, shape.rows), ds)
                     : e.dot(transposed(ds), k);
       next.front() = e.dot(ds, q, state.front());
       if (shares)
         shares->add(share, pairs.batch, pairs.head, pairs.firstColumn);
-      if (listedShares)
-        listedShares->add(share, at);
+      if (queryShares)
+        queryShares->add(share, at);
       return next;
     };
     accumulate(loops, parts, sums, step);
   });
   join(parts, sums);
-  if (shares)
-    shares->finish(dq);
-  if (listedShares)
-    listedShares->finish();
 }
 
 void Backward::holdQueries(const Kernel &kernel,
                            std::function<Expr(const Pair &)> keeps) {
-  Shape shape = kernel.choice.shape, column{shape.rows, 1};
-  HeadDims dims = kernel.dims;
-  Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
-  Sum sum{dq, dims.key, p.scale};
-  std::optional<ListedSums> keyShares, valueShares;
+  Shape shape = kernel.choice.shape;
   if (kernel.makes(kDk)) {
     keyShares.emplace(e, dk, shape.rows, p.scale);
     valueShares.emplace(e, dv, shape.rows, Expr());
   }
-  Loops loops({p, Held::Queries}, shape,
-              {.splits = kernel.makes(kDq),
-               .skipsFull = kernel.makes(kBaselines) && !op.isPrecise(),
-               .keeps = std::move(keeps)});
+  Loops::forEachRound({p, Held::Queries}, shape,
+                      {.splits = kernel.makes(kDq),
+                       .skipsFull = kernel.makes(kBaselines) && !op.isPrecise(),
+                       .keeps = std::move(keeps)},
+                      [&](Loops &loops) { streamKeys(kernel, loops); });
+  if (keyShares && valueShares) {
+    keyShares->finish();
+    valueShares->finish();
+  }
+}
+
+void Backward::streamKeys(const Kernel &kernel, Loops &loops) {
+  Shape shape = loops.shape, column{shape.rows, 1};
+  HeadDims dims = kernel.dims;
+  Value lseGrad = op.getLseGrad() ? toBuffer(e, op.getLseGrad()) : Value();
+  Sum sum{dq, dims.key, p.scale};
   std::optional<Parts> parts;
   if (kernel.makes(kDq))
     parts.emplace(loops, sum.columns);
@@ -413,10 +430,6 @@ void Backward::holdQueries(const Kernel &kernel,
   });
   if (parts)
     join(*parts, sum);
-  if (keyShares && valueShares) {
-    keyShares->finish();
-    valueShares->finish();
-  }
 }
 
 void Backward::invert(const Kernel &kernel, Shape shape) {

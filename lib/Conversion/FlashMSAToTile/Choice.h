@@ -14,6 +14,11 @@ struct Band {
   Expr batch, head, tile;
 };
 
+/// So many rows of tiles, in each batch and head.
+struct Bands {
+  Expr first, count;
+};
+
 /// Verdicts on single columns of a matrix that lists them. Bands that are sure
 /// to get the same verdicts are one *chooser*.
 class Choice {
@@ -35,10 +40,22 @@ public:
   /// The choosers, by batch, head and tile.
   Exprs getExtents() const { return extents; }
   Exprs getChooser(Band band) const;
-  /// A band of the chooser at `indices`.
-  Band getBand(ArrayRef<Expr> indices) const {
-    return {indices[0], indices[1] * sharingHeads, indices[2]};
+
+  /// Emits a parallel loop over a band of each chooser among `bands`, and over
+  /// `further` axes.
+  void forEach(Bands bands, ArrayRef<Expr> further,
+               function_ref<void(Band, ArrayRef<Expr>)> body) const;
+  /// The number of those choosers, and that of one of them.
+  Expr count(Bands bands) const {
+    return extents[0] * extents[1] * bands.count;
   }
+  Expr getNumber(Bands bands, Band band) const;
+
+  /// Whether there are more choosers the more positions there are.
+  bool needsRounds() const { return usesTile && matrix.held != Held::Groups; }
+  /// Emits a loop over so few bands at a time that a word for each of their
+  /// columns takes room linear in the length.
+  void forEachRound(function_ref<void(Bands)> body) const;
 
   const Matrix &matrix;
   const int64_t height;

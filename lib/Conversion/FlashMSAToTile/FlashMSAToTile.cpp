@@ -91,6 +91,7 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
     tile::TileEmitter e(op);
     Problem problem(e, op, dims);
     problem.maySplit = split;
+    problem.listTiles = listTiles;
     problem.hasFnuzDots = fnuzDots;
     SmallVector<Value> buffers =
         backward ? emitBackward(backward, problem, choose)

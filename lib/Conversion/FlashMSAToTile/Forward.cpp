@@ -23,6 +23,7 @@ namespace {
 
 struct Forward {
   void emitKernel(Held held, Lengths lengths = {}, Loops::Options options = {});
+  void emitRound(Loops &loops, Type element, HeadDims dims);
   void emitLong(Lengths lengths = {});
   void join(Inversion &inversion, const Inversion::Run &run, Value restLse,
             Value partLses, Expr hasRuns);
@@ -140,7 +141,11 @@ void Forward::emitKernel(Held held, Lengths lengths, Loops::Options options) {
   // score comes early, and the output is seldom rescaled.
   options.descends =
       !p.score.empty() && !p.score.getArguments().back().use_empty();
-  Loops loops({p, held, lengths}, shape, std::move(options));
+  Loops::forEachRound({p, held, lengths}, shape, std::move(options),
+                      [&](Loops &loops) { emitRound(loops, element, dims); });
+}
+
+void Forward::emitRound(Loops &loops, Type element, HeadDims dims) {
   Parts parts(loops, {dims.value, 1, 1});
   auto finish = [&](Mean mean, Parts::Store store) {
     output.split(mean.getValue(), [&](Expr x, Value to) { store(x, {to}); });

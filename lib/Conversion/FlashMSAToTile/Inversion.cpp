@@ -42,27 +42,54 @@ Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t width,
   Type i32 = e.getI32Type();
   Exprs choosers = choice.getExtents();
   Exprs queries = {choosers[0], choosers[1], matrix.columns};
-  Exprs words = {choosers[0], choosers[1], ceilDiv(choosers[2], kTilesInWord),
-                 matrix.columns};
-  taken = e.allocate(words, {}, i32);
-  takenBefore = e.allocate(words, {}, i32);
   counts = e.allocate(queries, {}, i32);
   cutoffs = e.allocate(queries, {}, i32);
   partRows = e.allocate(queries, kMaxParts, i32);
-  firstRows = e.allocate(choosers, {}, i32);
 
-  e.parallel(queries, [&](ArrayRef<Expr> at) {
-    take(choice.getBand({at[0], at[1], e.index(0)}), at[2]);
-  });
-  lists.emplace(choice, shape.columns, [&](Band band, Expr query) {
-    Expr bit = urem(band.tile, kTilesInWord).to(i32);
-    Expr isTaken =
-        ne(ushr(loadWord(taken, locateWord(band, query)), bit) & 1, 0);
+  // The parts of a head lie as the entries of its lists do.
+  Expr tiles = choosers[2];
+  Expr rows = min(tiles, kMaxParts) * matrix.columns + tiles * shape.columns;
+  require(rows <= kMaxExtent,
+          "the queries are too many to choose blocks of keys");
+  lists.emplace(choice, shape.columns, rows);
+  choice.forEachRound([&](Bands bands) { plan(bands); });
+  allocateParts(rows, width, element);
+}
+
+void Inversion::plan(Bands bands) {
+  constexpr int64_t kThreadsForList = 1024;
+  Type i32 = e.getI32Type();
+  Exprs choosers = choice.getExtents();
+  Exprs words = {choosers[0], choosers[1], ceilDiv(bands.count, kTilesInWord),
+                 matrix.columns};
+  Taken taken{bands, e.allocate(words, {}, i32), e.allocate(words, {}, i32)};
+  choice.forEach(
+      {bands.first, e.index(1)}, matrix.columns,
+      [&](Band first, ArrayRef<Expr> query) { take(taken, first, query[0]); });
+
+  auto getBit = [&](Band band) {
+    return 1 << urem(band.tile - bands.first, kTilesInWord).to(i32);
+  };
+  lists->add(bands, [&](Band band, Expr query) {
+    Expr word = loadWord(taken.bits, locateWord(bands, band, query));
     Expr isWhole = (band.tile + 1) * shape.rows <= matrix.countRows(band.batch);
-    return Verdict{isTaken, isWhole & e.i1(choice.isExact())};
+    return Verdict{ne(word & getBit(band), 0),
+                   isWhole & e.i1(choice.isExact())};
   });
-  placeParts();
-  allocateParts(width, element);
+
+  auto noteRows = [&](Band band, ArrayRef<Expr> thread) {
+    Expr first = lists->getStart(band), below = getBit(band) - 1;
+    auto note = [&](Expr n) {
+      Expr query = lists->read(band, n);
+      Exprs word = locateWord(bands, band, query), part = locate(band, query);
+      Expr nth = loadWord(taken.before, word) +
+                 countBits(loadWord(taken.bits, word) & below);
+      part.push_back(nth.to(e.getIndexType()));
+      storeWord(first + n, partRows, part);
+    };
+    e.forRange(thread[0], lists->getLength(band), kThreadsForList, note);
+  };
+  choice.forEach(bands, e.index(kThreadsForList), noteRows);
 }
 
 Exprs Inversion::locate(Band band, Expr query) const {
@@ -71,16 +98,17 @@ Exprs Inversion::locate(Band band, Expr query) const {
   return at;
 }
 
-Exprs Inversion::locateWord(Band band, Expr query) const {
-  Exprs at = locate(band, udiv(band.tile, kTilesInWord));
+Exprs Inversion::locateWord(Bands bands, Band band, Expr query) const {
+  Exprs at = locate(band, udiv(band.tile - bands.first, kTilesInWord));
   at.push_back(query);
   return at;
 }
 
-/// Takes the first tiles that a query chooses, starting from the band `first`.
-void Inversion::take(Band first, Expr query) {
+/// Takes the tiles that a query chooses from the band `first` on, while it has
+/// parts left.
+void Inversion::take(const Taken &taken, Band first, Expr query) {
   Type i32 = e.getI32Type();
-  Expr tiles = choice.getExtents()[2];
+  Expr tiles = min(first.tile + taken.bands.count, kMaxExtent);
   Expr exists = query < matrix.countColumns(first.batch);
   auto step = [&](Expr base, ArrayRef<Expr> state) -> Exprs {
     auto test = [&](Expr n) -> Exprs {
@@ -101,52 +129,22 @@ void Inversion::take(Band first, Expr query) {
           return {x[0] ^ ushr(e.i32(INT32_MIN),
                               e.make<math::CountLeadingZerosOp>(x[0]))};
         })[0];
-    Exprs at = locateWord({first.batch, first.head, base}, query);
-    storeWord(kept, taken, at);
-    storeWord(count, takenBefore, at);
+    Exprs at = locateWord(taken.bands, {first.batch, first.head, base}, query);
+    storeWord(kept, taken.bits, at);
+    storeWord(count, taken.before, at);
     Expr left =
         base.to(i32) + e.make<math::CountTrailingZerosOp>(chosen ^ kept);
     return {count + countBits(kept), select(eq(chosen, kept), state[1],
                                             min(state[1], left * shape.rows))};
   };
-  Exprs end =
-      e.forLoop(0, tiles, kTilesInWord, {e.i32(0), e.i32(INT32_MAX)}, step);
-  storeWord(end[0], counts, locate(first, query));
-  storeWord(end[1], cutoffs, locate(first, query));
-}
-
-/// The parts of a head lie list after list, each padded to whole tiles.
-void Inversion::placeParts() {
-  constexpr int64_t kLanes = 32, kThreadsForList = 1024;
-  Type i32 = e.getI32Type();
-  Exprs choosers = choice.getExtents();
-  e.parallel(choosers, [&](ArrayRef<Expr> at) {
-    Band band = choice.getBand(at);
-    auto add = [&](Expr tile, ArrayRef<Expr> sum) -> Exprs {
-      Expr length = lists->getLength({band.batch, band.head, tile});
-      return {sum[0] + ceilDiv(length, shape.columns).to(i32)};
-    };
-    Expr before = e.parallelReduce(kLanes, {{e.i32(0), operator+ }}, [&](Expr lane) {
-      return e.forLoop(lane, band.tile, kLanes, e.i32(0), add);
-    })[0];
-    storeWord(before * shape.columns, firstRows, at);
-  });
-
-  choosers.push_back(e.index(kThreadsForList));
-  e.parallel(choosers, [&](ArrayRef<Expr> at) {
-    Band band = choice.getBand(at);
-    Expr first = loadWord(firstRows, at.drop_back());
-    Expr below = (1 << urem(band.tile, kTilesInWord).to(i32)) - 1;
-    auto note = [&](Expr n) {
-      Expr query = lists->read(band, n);
-      Exprs word = locateWord(band, query), part = locate(band, query);
-      Expr nth = loadWord(takenBefore, word) +
-                 countBits(loadWord(taken, word) & below);
-      part.push_back(nth.to(e.getIndexType()));
-      storeWord(first + n.to(i32), partRows, part);
-    };
-    e.forRange(at.back(), lists->getLength(band), kThreadsForList, note);
-  });
+  Exprs own = locate(first, query);
+  Exprs start = e.ifElse(
+      first.tile > 0,
+      [&] { return Exprs{loadWord(counts, own), loadWord(cutoffs, own)}; },
+      [&] { return Exprs{e.i32(0), e.i32(INT32_MAX)}; });
+  Exprs end = e.forLoop(first.tile, tiles, kTilesInWord, start, step);
+  storeWord(end[0], counts, own);
+  storeWord(end[1], cutoffs, own);
 }
 
 Expr Inversion::leaves(const Pair &pair) const {
@@ -160,12 +158,8 @@ Expr Inversion::leaves(const Pair &pair) const {
 //===----------------------------------------------------------------------===//
 
 /// The rounds have equally many heads, so the last may overlap those before.
-void Inversion::allocateParts(int64_t width, Type element) {
+void Inversion::allocateParts(Expr rows, int64_t width, Type element) {
   constexpr int64_t kRoom = int64_t{1} << 30;
-  Expr tiles = choice.getExtents()[2];
-  Expr rows = min(tiles, kMaxParts) * matrix.columns + tiles * shape.columns;
-  require(rows <= kMaxExtent,
-          "the queries are too many to choose blocks of keys");
   Expr bytes = matrix.batches * rows * (width * getByteWidth(element));
   Expr rounds = max(ceilDiv(p.heads, max(udiv(kRoom, max(bytes, 1)), 1)), 1);
   partExtents = {matrix.batches, ceilDiv(p.heads, rounds), rows};
@@ -196,8 +190,7 @@ void Inversion::emitKernel(Heads heads, int64_t bytes, Step step) {
     loops.stream({}, [&](Pairs pairs, ArrayRef<Expr>) {
       pairs.isTransposed = true;
       Band band{corner.batch, pairs.head, udiv(corner.row, shape.rows)};
-      Expr first =
-          loadWord(firstRows, choice.getChooser(band)).to(e.getIndexType());
+      Expr first = lists->getStart(band);
       step(k, v, pairs, [&](Expr tile) {
         Address at{{corner.batch, pairs.head - heads.first,
                     first + pairs.firstColumn}};

@@ -74,12 +74,18 @@ public:
   void addTo(Heads heads, Value sums, int64_t dim);
 
 private:
+  /// For each query and 32 tiles among `bands`: those that are taken, and how
+  /// many before them.
+  struct Taken {
+    Bands bands;
+    Value bits, before;
+  };
   /// The indices of a query in the tables that have an entry for each.
   Exprs locate(Band band, Expr query) const;
-  Exprs locateWord(Band band, Expr query) const;
-  void take(Band band, Expr query);
-  void placeParts();
-  void allocateParts(int64_t width, Type element);
+  Exprs locateWord(Bands bands, Band band, Expr query) const;
+  void plan(Bands bands);
+  void take(const Taken &taken, Band first, Expr query);
+  void allocateParts(Expr rows, int64_t width, Type element);
 
   const Problem &p;
   tile::TileEmitter &e;
@@ -88,13 +94,8 @@ private:
   Matrix matrix;
   Choice choice;
   std::optional<Lists> lists;
-  /// For each query and 32 tiles: those that are taken, and how many before
-  /// them.
-  Value taken, takenBefore;
   /// For each query: its number of parts, their rows, and the first key left.
   Value counts, partRows, cutoffs;
-  /// For each list, the row of its first part.
-  Value firstRows;
   /// The batches, the heads of a round, and the rows of each.
   Exprs partExtents;
   Value parts;

@@ -15,9 +15,11 @@ using tile::StreamOp;
 
 Loops::Loops(const Matrix &matrix, Shape shape, Options given)
     : Matrix(matrix), shape(shape), options(std::move(given)) {
-  if (listsColumns() && !options.lists)
-    options.lists =
-        &ownLists.emplace(ownChoice.emplace(*this, shape.rows), shape.columns);
+  if (options.bands.first) {
+    firstRow = min(options.bands.first * shape.rows, kMaxExtent);
+    rows = clamp(min(rows - firstRow, options.bands.count * shape.rows), 0,
+                 kMaxExtent);
+  }
   if (options.firstHead) {
     heads = options.headCount;
     repeats = e.index(1);
@@ -32,6 +34,25 @@ Loops::Loops(const Matrix &matrix, Shape shape, Options given)
       tiles * heads, ceilDiv(columns, shape.columns) * repeats,
       /*areEqual=*/p.mask.isEmpty() && !options.keeps && side.isUniform() &&
           other.isUniform()));
+}
+
+void Loops::forEachRound(const Matrix &matrix, Shape shape, Options options,
+                         function_ref<void(Loops &)> body) {
+  auto emit = [&] {
+    Loops loops(matrix, shape, options);
+    body(loops);
+  };
+  if (!matrix.listsColumns())
+    return emit();
+  Choice choice(matrix, shape.rows);
+  auto emitListed = [&](Bands bands) {
+    Lists lists(choice, shape.columns, bands);
+    options.lists = &lists;
+    emit();
+  };
+  if (!choice.needsRounds())
+    return emitListed({matrix.e.index(0), choice.getExtents()[2]});
+  choice.forEachRound([&](Bands bands) { emitListed(options.bands = bands); });
 }
 
 Expr Loops::getStreamedRow(Expr head, Expr column) const {
@@ -138,12 +159,13 @@ void Loops::forEachHeldTile(int64_t bytes, function_ref<void(Corner)> body) {
       Expr length = e.index(0);
       for (Expr tile : x.drop_front(2))
         length = length + options.lists->getLength(
-                              {x[0], getHead(x[1] * repeats), tile});
+                              {x[0], getHead(x[1] * repeats), getTile(tile)});
       return {udiv(length, shape.columns).to(e.getI32Type())};
     });
   e.define(grid.getBody(), grid.getNumArguments(), [&](ArrayRef<Expr> at) {
-    heldTile = at[GridOp::kTile];
-    corner = {at[GridOp::kBatch], at[GridOp::kHead], heldTile * shape.rows};
+    gridTile = at[GridOp::kTile];
+    corner = {at[GridOp::kBatch], at[GridOp::kHead],
+              getRow(gridTile * shape.rows)};
     if (options.firstHead)
       corner.head = p.getKvHead(getHead(corner.head));
     if (ledger) {
@@ -163,19 +185,21 @@ Exprs Loops::stream(ArrayRef<Expr> inits,
   auto loop = StreamOp::create(e, state, rows, columns, repeats, values,
                                shape.rows, shape.columns, options.descends,
                                options.interleaves, options.skipsFull);
-  defineSpan(e, loop.getRowSpan(), side, held != Held::Groups,
-             [&](Expr b) { return countRows(b); });
+  defineSpan(e, loop.getRowSpan(), side, held != Held::Groups, [&](Expr b) {
+    return firstRow ? clamp(countRows(b) - firstRow, 0, rows) : countRows(b);
+  });
   defineSpan(e, loop.getColumnSpan(), other, /*keepsPacking=*/true,
              [&](Expr b) { return countColumns(b); });
   if (!p.mask.isEmpty() || options.keeps)
     e.define(loop.getMask(), 4, [&](ArrayRef<Expr> at) -> Exprs {
-      return {emitMask(at[0], getHead(at[1]), at[2], at[3])};
+      return {emitMask(at[0], getHead(at[1]), getRow(at[2]), at[3])};
     });
   if (options.lists)
     e.define(loop.getVerdict(), 3, [&](ArrayRef<Expr> x) -> Exprs {
       auto [some, all] =
           options.lists->ask(getBand(getHead(x[0])), {x[1], x[2]});
-      return {some & (heldTile * shape.rows < countRows(corner.batch)), all};
+      Expr exists = getRow(gridTile * shape.rows) < countRows(corner.batch);
+      return {some & exists, all};
     });
 
   SmallVector<Type> types(2, e.getIndexType());

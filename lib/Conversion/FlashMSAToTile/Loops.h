@@ -49,8 +49,10 @@ public:
     bool descends = false, interleaves = false;
     /// Whether the stream leaves out the tiles that are known to be full.
     bool skipsFull = false;
-    /// For a matrix that lists its columns. By default, they are made here.
+    /// For a matrix that lists its columns.
     const Lists *lists = nullptr;
+    /// If given, only these tiles are held.
+    Bands bands = {};
     /// If given, held keys meet one head of queries at a time, and only so many
     /// from the first.
     Expr firstHead = {}, headCount = {};
@@ -60,6 +62,10 @@ public:
 
   /// Emits the host's part.
   Loops(const Matrix &matrix, tile::Shape shape, Options options);
+  /// The same, with lists if the matrix needs them. They may be made in rounds,
+  /// in each of which `body` gets loops over some of the held tiles.
+  static void forEachRound(const Matrix &matrix, tile::Shape shape,
+                           Options options, function_ref<void(Loops &)> body);
 
   /// Emits a kernel that calls `body` for each held tile. Each streamed
   /// position reads `bytes`.
@@ -84,6 +90,10 @@ public:
   Expr gather(Value buffer, int64_t columns) const;
   void store(Expr tile, Placement::Result result) const;
 
+  /// The matrix's row for one of the grid.
+  Expr getRow(Expr row) const {
+    return firstRow ? min(firstRow + row, kMaxExtent) : row;
+  }
   /// Stores one element of the tile at `at`, in or outside the kernel.
   void store(Corner at, Expr row, Expr column, Expr value,
              Placement::Result result) const;
@@ -101,15 +111,20 @@ private:
   Expr getHead(Expr head) const {
     return options.firstHead ? min(options.firstHead + head, kMaxExtent) : head;
   }
-  Band getBand(Expr head) const { return {corner.batch, head, heldTile}; }
+  Expr getTile(Expr tile) const {
+    return firstRow ? options.bands.first + tile : tile;
+  }
+  Band getBand(Expr head) const {
+    return {corner.batch, head, getTile(gridTile)};
+  }
   Expr getStreamedRow(Expr head, Expr column) const;
   Pair getStreamedPair(Expr b, Expr head, Expr row, Expr column) const;
   Expr emitMask(Expr b, Expr head, Expr row, Expr column) const;
 
   Options options;
-  std::optional<Choice> ownChoice;
-  std::optional<Lists> ownLists;
-  Expr heldTile;
+  /// Only in a round, where `rows` are those from here on.
+  Expr firstRow;
+  Expr gridTile;
 };
 
 } // namespace mlir::flashmsa

@@ -75,7 +75,8 @@ void Parts::join(ArrayRef<Expr> nothing, Fold fold,
   e.parallel(extents, [&](ArrayRef<Expr> at) {
     tile::Ledger::Row own = loops.ledger->load(at[0]);
     e.when(own.parts > 0, [&] {
-      Corner corner{own.batch, own.head, own.tile * loops.shape.rows};
+      Corner corner{own.batch, own.head,
+                    loops.getRow(own.tile * loops.shape.rows)};
       Expr rows =
           min(loops.countOwned(own.batch) - corner.row, loops.shape.rows);
       e.forRange(

@@ -73,6 +73,8 @@ struct Problem {
   bool runsScalarCode;
   /// Whether the target can run a held tile as several parts.
   bool maySplit = true;
+  /// The most rows of tiles whose lists are made at once, or 0 to choose.
+  int64_t listTiles = 0;
   /// Whether the target has dots of f8E4M3FNUZ.
   bool hasFnuzDots = false;
 

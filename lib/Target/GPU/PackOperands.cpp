@@ -4,6 +4,7 @@
 #include "flashmsa/Target/GPU/Steps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
 using namespace mlir::flashmsa;
@@ -24,7 +25,7 @@ static Expr isAddressable(const BufferView &view) {
 }
 
 namespace {
-/// A kernel that scatters may leave some rows as they are.
+/// A kernel that scatters, or runs in rounds, may leave some rows as they are.
 enum class Use : uint8_t { Read, Write, Update };
 } // namespace
 
@@ -111,8 +112,11 @@ void flashmsa::packOperands(tile::KernelOp kernel) {
       redirect(gather.getBufferMutable(), Use::Read);
   });
   kernel.walk([&](tile::StoreOp store) {
-    if (store.getStaging())
-      redirect(store.getBufferMutable(), Use::Write);
+    if (!store.getStaging())
+      return;
+    auto loop = kernel->getParentOfType<LoopLikeOpInterface>();
+    bool isInRounds = loop && loop.isDefinedOutsideOfLoop(store.getBuffer());
+    redirect(store.getBufferMutable(), isInRounds ? Use::Update : Use::Write);
   });
   kernel.walk([&](tile::ScatterOp scatter) {
     if (scatter.getValue().getType().getDimSize(1) > 1)
