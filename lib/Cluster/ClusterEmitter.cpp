@@ -34,10 +34,8 @@ void ClusterEmitter::clear(Value buffer) {
   linalg::FillOp::create(*this, zero, buffer);
 }
 
-/// A loop of one point would fold away, and leave its body to the host.
 void ClusterEmitter::forEachWarp(Expr count, function_ref<void(Expr)> body) {
-  parallel(max(count, 2),
-           [&](ArrayRef<Expr> n) { when(n[0] < count, [&] { body(n[0]); }); });
+  lastingParallel(count, [&](ArrayRef<Expr> n) { body(n[0]); });
 }
 
 Expr ClusterEmitter::sumInLanes(Type type, Term begin, Expr end,

@@ -14,10 +14,10 @@ namespace mlir::flashmsa {
 
 scf::ParallelOp wrapInParallel(Operation *op) {
   Emitter e(op);
-  e.parallel(e.index(1), [&](ArrayRef<Expr>) {
-    op->moveBefore(e.getInsertionBlock(), e.getInsertionPoint());
-  });
-  return cast<scf::ParallelOp>(op->getParentOp());
+  Value zero = e.index(0), one = e.index(1);
+  auto loop = scf::ParallelOp::create(e, zero, one, one);
+  op->moveBefore(loop.getBody()->getTerminator());
+  return loop;
 }
 
 /// Reorders the loops of `op` so that the parallel ones come first.

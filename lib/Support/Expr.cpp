@@ -201,12 +201,27 @@ Expr Emitter::partitionPoint(Expr count, function_ref<Expr(Expr)> isBefore) {
 
 void Emitter::parallel(ArrayRef<Expr> extents,
                        function_ref<void(ArrayRef<Expr>)> body) {
+  Operation *parent = getInsertionBlock()->getParentOp();
+  bool isOutermost = !isa<scf::ParallelOp>(parent) &&
+                     !parent->getParentOfType<scf::ParallelOp>();
+  if (isOutermost &&
+      llvm::all_of(extents, [](Value x) { return isOneInteger(x); }))
+    return lastingParallel(extents, body);
   SmallVector<Value> zeros(extents.size(), index(0));
   SmallVector<Value> ones(extents.size(), index(1));
   auto loop = scf::ParallelOp::create(*this, zeros, toValues(extents), ones);
   InsertionGuard guard(*this);
   setInsertionPointToStart(loop.getBody());
   body(wrap(loop.getInductionVars()));
+}
+
+void Emitter::lastingParallel(ArrayRef<Expr> extents,
+                              function_ref<void(ArrayRef<Expr>)> body) {
+  Exprs padded(extents);
+  padded.back() = max(extents.back(), 2);
+  parallel(padded, [&](ArrayRef<Expr> at) {
+    when(at.back() < extents.back(), [&] { body(at); });
+  });
 }
 
 Exprs Emitter::parallelReduce(int64_t count, ArrayRef<Combiner> combiners,

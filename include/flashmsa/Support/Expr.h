@@ -114,6 +114,10 @@ public:
   /// Runs `body` for every point below `extents`, in any order.
   void parallel(ArrayRef<Expr> extents,
                 function_ref<void(ArrayRef<Expr>)> body);
+  /// The same, for extents that may all turn out to be 1. Such a loop would be
+  /// folded away, and leave its body to a GPU's host, so it gets an idle point.
+  void lastingParallel(ArrayRef<Expr> extents,
+                       function_ref<void(ArrayRef<Expr>)> body);
 
   struct Combiner {
     Expr identity;

@@ -73,7 +73,7 @@ void Choice::forEach(Bands bands, ArrayRef<Expr> further,
                      function_ref<void(Band, ArrayRef<Expr>)> body) const {
   Exprs all = {extents[0], extents[1], bands.count};
   llvm::append_range(all, further);
-  matrix.e.parallel(all, [&](ArrayRef<Expr> at) {
+  matrix.e.lastingParallel(all, [&](ArrayRef<Expr> at) {
     body({at[0], at[1] * sharingHeads, min(bands.first + at[2], kMaxExtent)},
          at.drop_front(3));
   });
@@ -84,19 +84,21 @@ Expr Choice::getNumber(Bands bands, Band band) const {
   return (at[0] * extents[1] + at[1]) * bands.count + (at[2] - bands.first);
 }
 
-void Choice::forEachRound(function_ref<void(Bands)> body) const {
+void Choice::forEachRound(function_ref<void(Bands)> body,
+                          int64_t multiple) const {
   // 1 GiB, or enough lists to keep a large GPU busy.
   constexpr int64_t kWords = 1 << 28, kLeastLists = 1024;
   Emitter &e = matrix.e;
-  Expr tiles = extents[2], most = e.index(matrix.p.listTiles);
+  Expr tiles = extents[2], size = e.index(matrix.p.listTiles);
   if (!matrix.p.listTiles) {
     Expr lists = max(udiv(kWords, max(matrix.columns, 1)), kLeastLists);
-    most = max(udiv(lists, max(extents[0] * extents[1], 1)), 1);
+    Expr most = max(udiv(lists, max(extents[0] * extents[1], 1)), 1);
+    Expr rounds = max(ceilDiv(tiles, most), 1);
+    size = max(ceilDiv(tiles, rounds * multiple), 1) * multiple;
   }
-  Expr even = max(ceilDiv(tiles, max(ceilDiv(tiles, most), 1)), 1);
-  e.forRange(0, tiles, even, [&](Expr counter) {
+  e.forRange(0, tiles, size, [&](Expr counter) {
     Expr first = clamp(counter, 0, kMaxExtent);
-    body({first, clamp(tiles - first, 1, even)});
+    body({first, clamp(tiles - first, 1, size)});
   });
 }
 

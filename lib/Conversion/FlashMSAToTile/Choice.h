@@ -54,8 +54,9 @@ public:
   /// Whether there are more choosers the more positions there are.
   bool needsRounds() const { return usesTile && matrix.held != Held::Groups; }
   /// Emits a loop over so few bands at a time that a word for each of their
-  /// columns takes room linear in the length.
-  void forEachRound(function_ref<void(Bands)> body) const;
+  /// columns takes room linear in the length. A round that the user has not
+  /// sized has a `multiple` of bands, but for the last.
+  void forEachRound(function_ref<void(Bands)> body, int64_t multiple = 1) const;
 
   const Matrix &matrix;
   const int64_t height;

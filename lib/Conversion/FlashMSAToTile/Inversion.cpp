@@ -52,7 +52,7 @@ Inversion::Inversion(const Problem &problem, tile::Shape shape, int64_t width,
   require(rows <= kMaxExtent,
           "the queries are too many to choose blocks of keys");
   lists.emplace(choice, shape.columns, rows);
-  choice.forEachRound([&](Bands bands) { plan(bands); });
+  choice.forEachRound([&](Bands bands) { plan(bands); }, kTilesInWord);
   allocateParts(rows, width, element);
 }
 

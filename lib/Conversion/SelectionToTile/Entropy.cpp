@@ -86,17 +86,14 @@ Expr Entropy::getTerm(Expr total) const {
 }
 
 void Entropy::forEachQuery(function_ref<Expr(Query)> get) {
-  // A loop of one point would be folded away, and leave its body to the host.
-  Exprs extents = {sizes[kBatch], sizes[kHeads], max(sizes[kLength], 2)};
-  e.parallel(extents, [&](ArrayRef<Expr> at) {
-    e.when(at[kLength] < sizes[kLength], [&] {
-      Scoring::Place place = x.locate(at[kBatch], at[kLength]);
-      Query q{place.sequence, at[kHeads], place.row};
-      Exprs value = e.ifElse(
-          place.isUsed, [&] { return Exprs{get(q)}; },
-          [&] { return Exprs{e.f32(0)}; });
-      storeElement(value[0], result, at);
-    });
+  Exprs extents = {sizes[kBatch], sizes[kHeads], sizes[kLength]};
+  e.lastingParallel(extents, [&](ArrayRef<Expr> at) {
+    Scoring::Place place = x.locate(at[kBatch], at[kLength]);
+    Query q{place.sequence, at[kHeads], place.row};
+    Exprs value = e.ifElse(
+        place.isUsed, [&] { return Exprs{get(q)}; },
+        [&] { return Exprs{e.f32(0)}; });
+    storeElement(value[0], result, at);
   });
 }
 

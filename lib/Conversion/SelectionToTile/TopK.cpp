@@ -269,9 +269,7 @@ Ranking::Ranking(Emitter &e, Operation *op, ArrayRef<Expr> sizes)
 }
 
 void Ranking::emit(Value scores, Chunk chunk) const {
-  // A loop of one point would be folded away, and leave its body to the host.
-  Exprs extents = {e.dim(scores, kBatch), e.dim(scores, kHeads),
-                   max(chunk.rows, 2)};
+  Exprs extents = {e.dim(scores, kBatch), e.dim(scores, kHeads), chunk.rows};
   auto rank = [&](ArrayRef<Expr> at) {
     Exprs place = {at[kBatch], at[kHeads], chunk.first + at[kLength]};
     Expr k = count;
@@ -289,9 +287,7 @@ void Ranking::emit(Value scores, Chunk chunk) const {
          llvm::zip(Exprs{cutoff.upper, cutoff.lower, cutoff.last}, results))
       storeElement(value, buffer, place);
   };
-  e.parallel(extents, [&](ArrayRef<Expr> at) {
-    e.when(at[kLength] < chunk.rows, [&] { rank(at); });
-  });
+  e.lastingParallel(extents, rank);
 }
 
 } // namespace mlir::flashmsa::selection
