@@ -15,7 +15,8 @@ namespace mlir::flashmsa {
 void buildCPUPipeline(OpPassManager &pm, unsigned vectorBits) {
   buildFrontPipeline(pm, /*keepTileable=*/true, /*rewriteMasks=*/false,
                      /*anyType=*/true);
-  buildTilePipeline(pm, createFlashMSATile({.split = false}, cpu::chooseShape));
+  buildTilePipeline(pm, createFlashMSATile({.arrange = false, .split = false},
+                                           cpu::chooseShape));
   pm.addPass(cpu::createCPULowerTiles({vectorBits}));
   pm.addPass(cpu::createCPULowerLoops());
   pm.addPass(createAssignWorkspacePass());

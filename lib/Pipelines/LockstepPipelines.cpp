@@ -35,6 +35,7 @@ static void addTileKernels(OpPassManager &pm, const LockstepOptions &options) {
                                     chip->sizes.getWidthLimit() / 2,
                                     chip->sizes.sharedBytes / 2}));
   FlashMSATileOptions tiling = options.tile;
+  tiling.arrange = false;
   tiling.fnuzDots = chip && chip->sizes.float8 == lockstep::Float8::Fnuz;
   buildTilePipeline(pm, createFlashMSATile(tiling, chooseShape));
   pm.addPass(lockstep::createLockstepSchedule(options.schedule));

@@ -88,6 +88,8 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
         choice.shape.columns = columns;
       return choice;
     };
+    if (!arrange)
+      op->removeAttr(kArrangementAttrName);
     tile::TileEmitter e(op);
     Problem problem(e, op, dims);
     problem.maySplit = split;

@@ -25,6 +25,9 @@ def FlashMSATile : Pass<"flashmsa-tile"> {
     Option<"slack", "slack", "unsigned", "8",
            "Doublings by which a row's maximum may grow before the output is "
            "rescaled, at most 15">,
+    Option<"arrange", "arrange", "bool", "true",
+           "Follow flashmsa.arrangement, for a target that can load rows by "
+           "steps and lists">,
     Option<"listTiles", "list-tiles", "unsigned", "0",
            "The most rows of tiles whose lists are made at once; 0 takes as "
            "many as fit in about 1 GiB">,
