@@ -103,10 +103,15 @@ class Variant:
         return _forward(self, results, queries)
 
     def backward(
-        self, results: int, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
+        self,
+        results: int,
+        has_dlse: bool,
+        wrt: tuple[int, ...],
+        deterministic: bool,
+        has_whole_rows: bool = True,
     ) -> Source:
         """From the arguments, two or three such results, dout and perhaps dlse, to gradients."""
-        return _backward(self, results, has_dlse, wrt, deterministic)
+        return _backward(self, results, has_dlse, wrt, deterministic, has_whole_rows)
 
 
 @functools.lru_cache(_MAX_SOURCES)
@@ -141,7 +146,12 @@ def _forward(variant: Variant, count: int, queries: str | None) -> Source:
 
 @functools.lru_cache(_MAX_SOURCES)
 def _backward(
-    variant: Variant, count: int, has_dlse: bool, wrt: tuple[int, ...], deterministic: bool
+    variant: Variant,
+    count: int,
+    has_dlse: bool,
+    wrt: tuple[int, ...],
+    deterministic: bool,
+    has_whole_rows: bool,
 ) -> Source:
     tables = [variant.arguments[n] for n in wrt if variant.arguments[n] != variant.sinks]
     _check_differentiable(variant, tables)
@@ -154,6 +164,9 @@ def _backward(
     further = [*tables, *([variant.sinks] if variant.sinks else [])]
     wanted = [*results, *(_gradient(variant.arguments[n]) for n in wrt)]
     results += map(_gradient, further)
+    # In 16 bits, tables imply it.
+    for_tables = tables and has_whole_rows and out.type.dtype == torch.float32
+    is_precise = for_tables or (variant.is_precise and not restores)
 
     clauses = [
         *(f"dlse({value.name} : {value.type})" for value in dlse),
@@ -161,7 +174,7 @@ def _backward(
         *([f"wrt({names(tables)} : {types(tables)})"] if tables else []),
         *(["deterministic"] if deterministic else []),
         *variant.regions,
-        *_dictionary([_PRECISE] if variant.is_precise and not restores else []),
+        *_dictionary([_PRECISE] if is_precise else []),
     ]
     body = list(variant.prologue)
     if restores:

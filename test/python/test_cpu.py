@@ -1,15 +1,19 @@
-"""What is particular to the CPU back end: its threads, and its memory."""
+"""What is particular to the CPU back end: its threads, its memory, and tiles of float32."""
 
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import flashmsa
 from flashmsa import _native, masks
-from oracle import assert_accurate, causal, check_gradients, random_qkv
+from oracle import assert_accurate, causal, check_gradients, plain_attention, random_qkv
 from predicates import run_tool
+from ragged import check_ragged
+
+EPSILON = torch.finfo(torch.float32).eps
 
 
 @pytest.fixture
@@ -59,6 +63,40 @@ def test_a_window_over_half_a_million_tokens():
     out = flashmsa.attention(q, k, v, mask=masks.window(20))
     last = q[:, :, -100:], k[:, :, -120:], v[:, :, -120:]
     assert_accurate(out[:, :, -100:], *last, mask=lambda b, h, i, j: (i <= j) & (j <= i + 20))
+
+
+def test_float32_products_are_summed_in_blocks():
+    """The log-sum-exp of one key is its product. A single chain of sums has twice this error."""
+    q, k, v = (x.abs() for x in random_qkv("cpu", 2000, 1, dim=256, dtype=torch.float32))
+    _, lse = flashmsa.attention(q, k, v, scale=1.0, return_lse=True)
+    errors = lse / (q.double() @ k.double().mT)[..., 0] - 1
+    assert errors.square().mean().sqrt() < EPSILON
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_float32_weights_are_free_of_the_rounding_of_a_large_log_sum_exp(deterministic):
+    """Whole scores are exact, so plain attention has no such error."""
+    q, k, v = random_qkv("cpu", 100, dim=16, dtype=torch.float32)
+    bias = torch.randint(10_000, 10_004, (100,)).float()
+    check_ragged(
+        q * 0, k, v, torch.tensor([10_002.0, 10_005.0]),
+        score=lambda bias: lambda s, b, h, i, j: s + bias[j], tables=[bias],
+        deterministic=deterministic,
+    )  # fmt: skip
+
+
+def test_float32_sums_of_many_terms_in_a_table():
+    """Each entry has 65,536 terms of one sign."""
+    q, k, v = random_qkv("cpu", 1024, batch=1, heads=4, dim=16, dtype=torch.float32)
+
+    def gradient(attend, dtype):
+        bias = torch.zeros(64, dtype=dtype, requires_grad=True)
+        _, lse = attend(q, k, v, score_mod=lambda s, b, h, i, j: s + bias[(i + j) % 64])
+        return torch.autograd.grad(lse.sum(), bias)[0].double()
+
+    ours = gradient(partial(flashmsa.attention, return_lse=True), torch.float32)
+    right = gradient(partial(plain_attention, dtype=torch.float64), torch.float64)
+    torch.testing.assert_close(ours, right, rtol=2 * EPSILON, atol=0)
 
 
 def test_a_dynamic_head_dim_falls_back_to_the_reference(tmp_path):

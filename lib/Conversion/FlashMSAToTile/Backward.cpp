@@ -18,7 +18,8 @@
 // The baseline dO·O has the rounding of a 16-bit O, so a row of dS does not
 // quite sum to 0. That shows where one key has nearly all of a row's weight,
 // and a table's gradient can multiply it by a distance. A precise op therefore
-// has a further kernel, which goes first and takes Σ P ∘ dO Vᵀ instead.
+// has a further kernel, which goes first and takes Σ P ∘ dO Vᵀ instead. In f32
+// the rounding of the log-sum-exp shows too, so later kernels divide P by ΣP.
 //
 // In a row with one key, O is that key's V and needs no rounding, unless a
 // weight region has scaled it. Such an op has that kernel too, but only for the
@@ -75,7 +76,9 @@ private:
   struct Weights {
     Expr products, plain, reweighed;
   };
-  Weights weigh(Expr products, const Pairs &pairs, function_ref<Expr()> levels);
+  /// `statistics` are tiles, or else `load` makes tiles of them.
+  Weights weigh(Expr products, const Pairs &pairs, const Statistics &statistics,
+                function_ref<Expr(Value)> load = {});
   Expr getScoreGrads(Weights weights, Expr dp, Expr baselines,
                      const Pairs &pairs, bool addsToTables);
   /// A gradient that a kernel keeps in registers.
@@ -194,12 +197,16 @@ static SmallVector<Kernel> split(const Problem &p, bool deterministic,
 /// A weight is at most 1, which the rounding of a huge log-sum-exp could hide.
 /// Clamping to between 0 and 1 comes free with a multiply-add.
 Backward::Weights Backward::weigh(Expr products, const Pairs &pairs,
-                                  function_ref<Expr()> levels) {
+                                  const Statistics &statistics,
+                                  function_ref<Expr(Value)> load) {
+  auto get = [&](Value x) { return load ? load(x) : e(x); };
   Expr s = scores.apply(products, pairs);
   constexpr double kDepth = RowStatistics::kDepth;
-  Expr depth = fma(s, scores.getUnit() * (-1 / kDepth), levels());
+  Expr depth = fma(s, scores.getUnit() * (-1 / kDepth), get(statistics.levels));
   Expr plain = e.make<math::Exp2Op>(min(max(depth, 0), 1) *
                                     (-kDepth * std::numbers::log2e));
+  if (statistics.corrections)
+    plain = plain * get(statistics.corrections);
   return {products, plain, scores.reweigh(plain, pairs)};
 }
 
@@ -267,15 +274,14 @@ void Backward::holdKeys(const Kernel &kernel) {
 void Backward::streamQueries(const Kernel &kernel, Loops &loops) {
   Shape shape = loops.shape;
   HeadDims dims = kernel.dims;
-  auto byTiles = [&](Value statistic) -> Value {
+  Statistics byTiles = rows->map([&](Value statistic) -> Value {
     if (loops.listsColumns())
       return statistic;
     SmallVector<int64_t> sizes(3, ShapedType::kDynamic);
     sizes.push_back(shape.columns);
     return memref::ExpandShapeOp::create(
         e, sizes, statistic, ArrayRef<ReassociationIndices>{{0}, {1}, {2, 3}});
-  };
-  Value levels = byTiles(rows->levels), baselines = byTiles(rows->baselines);
+  });
 
   SmallVector<Sum> sums;
   if (kernel.makes(kDk))
@@ -305,7 +311,7 @@ void Backward::streamQueries(const Kernel &kernel, Loops &loops) {
         return e.load(statistic, {row}, {1, shape.columns});
       };
       auto getWeights = [&](Expr products) {
-        return weigh(products, pairs, [&] { return loadRow(levels); });
+        return weigh(products, pairs, byTiles, loadRow);
       };
 
       Expr q = e.load(p.query, at, {shape.columns, dims.key});
@@ -317,7 +323,7 @@ void Backward::streamQueries(const Kernel &kernel, Loops &loops) {
 
       Expr dO = loadDo(), dp = e.dot(v, transposed(dO));
       Weights w = getWeights(products);
-      Expr ds = getScoreGrads(w, dp, loadRow(baselines), pairs,
+      Expr ds = getScoreGrads(w, dp, loadRow(byTiles.baselines), pairs,
                               /*addsToTables=*/true);
       Exprs next(state);
       if (kernel.makes(kDv))
@@ -378,8 +384,9 @@ void Backward::streamKeys(const Kernel &kernel, Loops &loops) {
       });
     };
     Address statistics{rows->locate(corner.batch, corner.head, corner.row)};
-    Expr levels = loadColumn(rows->levels, statistics),
-         baselines = loadColumn(rows->baselines, statistics);
+    Statistics held =
+        rows->map([&](Value x) { return loadColumn(x, statistics); });
+    Expr levels = e(held.levels), baselines = e(held.baselines);
     Expr kvHead = loops.getKvHead();
     Address keys = p.keys.forLoad(corner.batch, kvHead, e.index(0));
     Expr q = loops.load(p.query, dims.key);
@@ -391,7 +398,7 @@ void Backward::streamKeys(const Kernel &kernel, Loops &loops) {
       Expr products = e.dot(q, transposed(k));
       Expr v = e.load(p.value, at, {shape.columns, dims.value});
       Expr dp = e.dot(dO, transposed(v));
-      Weights w = weigh(products, pairs, [&] { return levels; });
+      Weights w = weigh(products, pairs, held);
       if (kernel.makes(kBaselines))
         return {state[0] + e.reduce(tile::Reduction::Sum, w.plain),
                 state[1] + e.reduce(tile::Reduction::Sum, w.reweighed * dp)};
@@ -425,8 +432,10 @@ void Backward::streamKeys(const Kernel &kernel, Loops &loops) {
       exact = exact -
               loadColumn(lseGrad, p.queries.forStore(corner.batch, corner.head,
                                                      corner.row));
-    e.store(select(abs(whole - 1) < rounding, exact, baselines),
-            rows->baselines, statistics);
+    Expr isWhole = abs(whole - 1) < rounding;
+    e.store(select(isWhole, exact, baselines), rows->baselines, statistics);
+    if (rows->corrections)
+      e.store(select(isWhole, 1 / whole, 1), rows->corrections, statistics);
   });
   if (parts)
     join(*parts, sum);
@@ -449,10 +458,10 @@ void Backward::invert(const Kernel &kernel, Shape shape) {
     Expr products = e.dot(q, transposed(k));
     Expr dO = e.load(outputGrad, at, {shape.columns, dims.value});
     Expr dp = e.dot(dO, transposed(v));
-    Expr levels = loadColumn(rows->levels),
-         baselines = loadColumn(rows->baselines);
-    Weights w = weigh(products, pairs, [&] { return levels; });
-    Expr ds = getScoreGrads(w, dp, baselines, pairs, /*addsToTables=*/false);
+    Statistics streamed = rows->map(loadColumn);
+    Weights w = weigh(products, pairs, streamed);
+    Expr ds = getScoreGrads(w, dp, e(streamed.baselines), pairs,
+                            /*addsToTables=*/false);
     leave(e.dot(ds, k) * p.scale);
   };
   inversion.forEachRound([&](Inversion::Heads heads) {
@@ -469,9 +478,11 @@ SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
   dq = allocateLike(op.getQuery(), op.getQueryGrad());
   dk = allocateLike(op.getKey(), op.getKeyGrad());
   dv = allocateLike(op.getValue(), op.getValueGrad());
+  // An entry can have millions of terms, whose sum needs more bits than each.
+  Type inexact = p.element.isF32() ? e.getF64Type() : e.getF32Type();
   for (auto [table, gradient] : llvm::zip(op.getWrt(), op.getWrtGrads()))
     tables.emplace_back(e, allocateLike(table, gradient),
-                        op.getDeterministic());
+                        op.getDeterministic() ? e.getI64Type() : inexact);
 
   int64_t padding = 8;
   for (const Kernel &kernel : kernels)
@@ -486,7 +497,9 @@ SmallVector<Value> Backward::emit(ArrayRef<Kernel> kernels) {
     shares.emplace(p, isSquare ? Shape{shape.columns, last.dims.key} : shape,
                    /*isTransposed=*/!isSquare);
   }
-  rows = emitRowStatistics(op, p, padding, shares ? &*shares : nullptr);
+  bool corrects = p.element.isF32() && kernels.front().makes(kBaselines);
+  rows =
+      emitRowStatistics(op, p, padding, corrects, shares ? &*shares : nullptr);
   outputGrad = convertElements(p, toBuffer(e, op.getOutputGrad()));
 
   for (const Kernel &kernel : kernels) {

@@ -35,6 +35,11 @@ forEachRun(const Problem &p, const TiledAxis &axis, int64_t length,
   });
 }
 
+Statistics Statistics::map(function_ref<Value(Value)> convert) const {
+  return {convert(levels), convert(baselines),
+          corrections ? convert(corrections) : Value()};
+}
+
 Exprs RowStatistics::locate(Expr b, Expr head, Expr query) const {
   auto [layer, index] = axis.getEntry(b, b.getEmitter().index(0));
   return {layer, head, index * axis.size + query};
@@ -42,6 +47,7 @@ Exprs RowStatistics::locate(Expr b, Expr head, Expr query) const {
 
 RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
                                           const Problem &p, int64_t padding,
+                                          bool hasCorrections,
                                           QuerySums *sums) {
   // A warp takes this many queries, so that its loads overlap.
   constexpr int64_t kRowsAtOnce = 8, kLanes = 32;
@@ -53,8 +59,11 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
 
   TiledAxis axis = p.queries.cut(padding);
   Exprs sizes = {axis.getLayers(), p.heads, axis.getEntriesInLayer() * padding};
-  RowStatistics rows{axis, e.allocate(sizes, {}, e.getF32Type()),
-                     e.allocate(sizes, {}, e.getF32Type())};
+  auto allocate = [&]() -> Value {
+    return e.allocate(sizes, {}, e.getF32Type());
+  };
+  RowStatistics rows{
+      {allocate(), allocate(), hasCorrections ? allocate() : Value()}, axis};
 
   // With few elements in each load, addresses take longer than memory. Where a
   // row then has too few runs for all lanes, teams of them share out the rows.
@@ -112,6 +121,8 @@ RowStatistics flashmsa::emitRowStatistics(AttentionBackwardOp op,
           select(counts, total * (1 / RowStatistics::kDepth), INFINITY),
           rows.levels, at);
       storeElement(select(counts, baseline, 0), rows.baselines, at);
+      if (hasCorrections)
+        storeElement(e.f32(1), rows.corrections, at);
     });
   });
   return rows;
@@ -136,6 +147,8 @@ void flashmsa::emitSinkGradients(const Problem &p, const RowStatistics &rows,
       Exprs row = {layer, at[0], index * rows.axis.size + n};
       Expr weight = e.make<math::ExpOp>(sink - loadElement(rows.levels, row) *
                                                    RowStatistics::kDepth);
+      if (rows.corrections)
+        weight = weight * loadElement(rows.corrections, row);
       return {-weight * loadElement(rows.baselines, row)};
     };
     Expr total = e.parallelReduce(rows.axis.size, sum, term)[0];

@@ -7,9 +7,22 @@
 
 namespace mlir::flashmsa {
 
-/// Two numbers for each query, in contiguous f32 buffers in which each sequence
-/// is padded to whole tiles of `axis`.
-struct RowStatistics {
+/// Numbers for each query, as buffers or as tiles of them.
+struct Statistics {
+  Statistics map(function_ref<Value(Value)> convert) const;
+
+  /// The log-sum-exp over `kDepth`, but ∞ for an empty row and for padding.
+  Value levels;
+  /// dO·O less the gradient of the log-sum-exp. A score's gradient is its
+  /// weight times (dO·V − this).
+  Value baselines;
+  /// Optional: what the weights are multiplied by, so that they sum to 1.
+  Value corrections;
+};
+
+/// Those in contiguous f32 buffers, in which each sequence is padded to whole
+/// tiles of `axis`.
+struct RowStatistics : Statistics {
   /// The indices of a query of the sequence `b`.
   Exprs locate(Expr b, Expr head, Expr query) const;
 
@@ -17,19 +30,15 @@ struct RowStatistics {
   static constexpr double kDepth = 128;
 
   TiledAxis axis;
-  /// The log-sum-exp over `kDepth`, but ∞ for an empty row and for padding.
-  Value levels;
-  /// dO·O less the gradient of the log-sum-exp. A score's gradient is its
-  /// weight times (dO·V − this).
-  Value baselines;
 };
 
 class QuerySums;
 
 /// Pads the length to a multiple of `padding`, itself a multiple of 8. The same
-/// loop clears `sums`, if there are any.
+/// loop clears `sums`, if there are any. Corrections start at 1.
 RowStatistics emitRowStatistics(AttentionBackwardOp op, const Problem &problem,
-                                int64_t padding, QuerySums *sums);
+                                int64_t padding, bool hasCorrections,
+                                QuerySums *sums);
 
 /// Writes the gradient of each head's sink to `gradient`.
 void emitSinkGradients(const Problem &problem, const RowStatistics &rows,

@@ -21,16 +21,15 @@ static void clear(Emitter &e, Value buffer) {
   });
 }
 
-TableGrad::TableGrad(Emitter &e, Value gradient, bool isExact)
-    : e(e), gradient(gradient) {
-  if (!isExact) {
-    clear(e, gradient);
-    return;
-  }
-  largest = e.allocate({}, {}, e.getI32Type());
-  multiples = e.allocate(getSizes(e, gradient), {}, e.getI64Type());
-  clear(e, largest);
-  clear(e, multiples);
+TableGrad::TableGrad(Emitter &e, Value gradient, Type type)
+    : e(e), gradient(gradient), sums(gradient) {
+  if (type.isInteger())
+    largest = e.allocate({}, {}, e.getI32Type());
+  if (!type.isF32())
+    sums = e.allocate(getSizes(e, gradient), {}, type);
+  if (largest)
+    clear(e, largest);
+  clear(e, sums);
 }
 
 /// The bits of magnitudes are in their order, with NaN last.
@@ -49,23 +48,24 @@ Expr TableGrad::loadQuantum() {
 }
 
 void TableGrad::add(ArrayRef<Expr> indices, Expr term) {
-  if (!multiples) {
-    memref::AtomicRMWOp::create(e, Kind::addf, term, gradient,
+  Type type = getElementTypeOrSelf(sums);
+  if (!largest) {
+    memref::AtomicRMWOp::create(e, Kind::addf, term.to(type), sums,
                                 toValues(indices));
     return;
   }
   Expr steps = clamp(term * (1 / loadQuantum()), -2 * kSteps, 2 * kSteps);
   Expr count = e.make<math::RoundEvenOp>(steps).to(e.getI32Type());
-  memref::AtomicRMWOp::create(e, Kind::addi, count.to(e.getI64Type()),
-                              multiples, toValues(indices));
+  memref::AtomicRMWOp::create(e, Kind::addi, count.to(type), sums,
+                              toValues(indices));
 }
 
 void TableGrad::finish() {
-  if (!multiples)
+  if (sums == gradient)
     return;
   forEachElement(e, gradient, [&](ArrayRef<Expr> at) {
-    Expr count = e.make<memref::LoadOp>(multiples, toValues(at));
-    memref::StoreOp::create(e, count.to(e.getF32Type()) * loadQuantum(),
-                            gradient, toValues(at));
+    Expr sum = e.make<memref::LoadOp>(sums, toValues(at)).to(e.getF32Type());
+    memref::StoreOp::create(e, largest ? sum * loadQuantum() : sum, gradient,
+                            toValues(at));
   });
 }

@@ -14,8 +14,9 @@ namespace mlir::flashmsa {
 /// them as integer multiples of 2⁻²⁹ of that.
 class TableGrad {
 public:
-  /// Emits what clears the sum. `gradient` is a buffer of f32.
-  TableGrad(Emitter &e, Value gradient, bool isExact);
+  /// Emits what clears the sum. `gradient` is a buffer of f32. The sum is taken
+  /// in f32 or f64, or is exact if `type` is i64.
+  TableGrad(Emitter &e, Value gradient, Type type);
 
   Value getBuffer() const { return gradient; }
 
@@ -30,9 +31,10 @@ private:
   Expr loadQuantum();
 
   Emitter &e;
-  Value gradient;
-  /// Only if exact: the bits of the largest term, and the integer sums.
-  Value largest, multiples;
+  /// Sums in f32 are the gradient itself.
+  Value gradient, sums;
+  /// Only if exact: the bits of the largest term.
+  Value largest;
 };
 
 } // namespace mlir::flashmsa

@@ -108,7 +108,8 @@ Buffer TileLowering::getBuffer(Value tile) {
 // Ops
 //===----------------------------------------------------------------------===//
 
-/// The accumulator is added last, so that long sums are taken in blocks.
+/// Sums are taken in blocks, and the accumulator is added last. One long chain
+/// would round most terms at the magnitude of the whole.
 LogicalResult TileLowering::lowerDot(DotOp op) {
   if (op.getLhsTransposed())
     return op.emitOpError("cannot transpose its left operand on the CPU");
@@ -118,9 +119,10 @@ LogicalResult TileLowering::lowerDot(DotOp op) {
     start = getBuffer(op.getAccumulator());
   Buffer result = define(op, e.lanes);
   int64_t width = std::gcd(sums, result.shape.columns);
-  int64_t unrolled = std::gcd(2, lhs.shape.columns);
+  int64_t block = std::gcd(32, lhs.shape.columns);
+  int64_t unrolled = std::gcd(2, block);
 
-  auto multiplyBlock = [&](Expr row, Expr first) {
+  auto multiplyPanel = [&](Expr row, Expr first) {
     auto step = [&](Expr deepest, ArrayRef<Expr> before) {
       Exprs totals(before);
       for (int64_t k : llvm::seq(unrolled)) {
@@ -133,15 +135,22 @@ LogicalResult TileLowering::lowerDot(DotOp op) {
       }
       return totals;
     };
-    Exprs totals = e.forLoop(0, e.index(lhs.shape.columns), unrolled,
-                             Exprs(width, e.spread(e.f32(0))), step);
+    Exprs zeros(width, e.spread(e.f32(0)));
+    auto addBlock = [&](Expr depth, ArrayRef<Expr> before) {
+      Exprs totals = e.forLoop(depth, depth + block, unrolled, zeros, step);
+      for (auto [total, earlier] : llvm::zip(totals, before))
+        total = total + earlier;
+      return totals;
+    };
+    Exprs totals =
+        e.forLoop(0, e.index(lhs.shape.columns), block, zeros, addBlock);
     for (auto [n, total] : llvm::enumerate(totals))
       result.write(start ? total + start->read(row, first + n) : total, row,
                    first + n);
   };
   e.repeat(result.shape.rows, e.lanes, [&](Expr row) {
     e.repeat(result.shape.columns, width,
-             [&](Expr first) { multiplyBlock(row, first); });
+             [&](Expr first) { multiplyPanel(row, first); });
   });
   return success();
 }

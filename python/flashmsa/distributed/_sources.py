@@ -27,7 +27,9 @@ def planning(variant: Variant, q: Tensor, block: int) -> Source:
 
 
 def backward(variant: Variant, wrt: tuple[int, ...], deterministic: bool, block: int) -> Source:
-    whole = _with_plan(variant).backward(variant.saved, True, wrt, deterministic)
+    whole = _with_plan(variant).backward(
+        variant.saved, True, wrt, deterministic, has_whole_rows=False
+    )
     return _on_shards(whole, block, "none")
 
 

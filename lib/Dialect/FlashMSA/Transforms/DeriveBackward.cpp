@@ -121,7 +121,9 @@ private:
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
         op.getScaleAndClauses().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
         options.deterministic, op.getWeightRegions().size());
-    if (options.precise || op->hasAttr(kPreciseAttrName))
+    // In f32 `wrt` does not imply it, but these rows are known to be whole.
+    if (options.precise || op->hasAttr(kPreciseAttrName) ||
+        (!wrt.empty() && op.getQuery().getType().getElementType().isF32()))
       backward->setAttr(kPreciseAttrName, e.getUnitAttr());
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);
