@@ -3,6 +3,8 @@
 #include "Library.h"
 
 #include "Subprocess.h"
+#include "flashmsa/Cluster/Passes.h"
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 #include "flashmsa/Host/Updates.h"
 
 #include "mlir/Support/DebugStringHelper.h"
@@ -21,6 +23,32 @@ namespace fs = llvm::sys::fs;
 static constexpr StringLiteral kRuntimeHeader =
 #include "RuntimeHeader.inc"
     ;
+static constexpr StringLiteral kClusterHeader =
+#include "ClusterHeader.inc"
+    ;
+
+OwningOpRef<ModuleOp> flashmsa::declareExports(ModuleOp source,
+                                               ModuleOp lowered) {
+  OwningOpRef<ModuleOp> exports = ModuleOp::create(source.getLoc());
+  for (func::FuncOp function : source.getOps<func::FuncOp>()) {
+    if (!function.isPublic())
+      continue;
+    // `flashmsa.planning` leaves out one of the two.
+    if (lowered.lookupSymbol(function.getName()))
+      exports->push_back(function.cloneWithoutRegions());
+    std::string planning = (function.getName() + kPlanSuffix).str();
+    if (lowered.lookupSymbol(planning) && !source.lookupSymbol(planning))
+      exports->push_back(func::FuncOp::create(
+          function.getLoc(), planning,
+          function.getFunctionType().clone(function.getArgumentTypes(), {})));
+  }
+  return exports;
+}
+
+static bool takesHandle(func::FuncOp function) {
+  return llvm::any_of(function.getArgumentTypes(),
+                      llvm::IsaPred<CommunicatorType, PlanType>);
+}
 
 static bool isKeyword(StringRef name) {
   constexpr StringLiteral kKeywords =
@@ -85,7 +113,10 @@ Expected<std::string> flashmsa::writeHeader(ArrayRef<func::FuncOp> functions,
   os << kHeaderStart << ", for ";
   llvm::interleaveComma(targets, os, [&](Target x) { os << x.name; });
   os << ". The functions are at the end. */\n\n#pragma once\n\n"
-     << kRuntimeHeader << "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n";
+     << kRuntimeHeader;
+  if (llvm::any_of(functions, takesHandle))
+    os << "\n" << kClusterHeader;
+  os << "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n";
   for (func::FuncOp function : functions) {
     if (isKeyword(function.getName()))
       return createStringError("a C header cannot declare @" +

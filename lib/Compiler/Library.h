@@ -9,6 +9,10 @@
 
 namespace mlir::flashmsa {
 
+/// Declares the functions that `source` gives a library once it is `lowered`:
+/// its public ones, and those that plan for them.
+OwningOpRef<ModuleOp> declareExports(ModuleOp source, ModuleOp lowered);
+
 /// A C header for `functions`, which needs no other header of ours.
 llvm::Expected<std::string> writeHeader(ArrayRef<func::FuncOp> functions,
                                         ArrayRef<Target> targets);

@@ -180,10 +180,8 @@ Expected<std::string> Source::compile(ModuleOp other,
 Expected<Source::Library> Source::compileLibrary(ArrayRef<Target> targets,
                                                  CompileOptions options,
                                                  bool isShared) {
-  auto functions =
-      llvm::filter_to_vector(module->getOps<func::FuncOp>(),
-                             [](func::FuncOp x) { return x.isPublic(); });
-  if (functions.empty())
+  if (llvm::none_of(module->getOps<func::FuncOp>(),
+                    [](func::FuncOp x) { return x.isPublic(); }))
     return llvm::createStringError(
         "a library needs a public func.func that is not yet lowered");
   for (Target target : targets)
@@ -211,6 +209,8 @@ Expected<Source::Library> Source::compileLibrary(ArrayRef<Target> targets,
     variants.push_back({target, std::move(copy), std::move(*images)});
   }
 
+  OwningOpRef<ModuleOp> exports = declareExports(*module, *variants[0].module);
+  auto functions = llvm::to_vector(exports->getOps<func::FuncOp>());
   Library library;
   if (Error error = writeHeader(functions, bestFirst).moveInto(library.header))
     return error;
