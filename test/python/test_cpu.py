@@ -85,6 +85,18 @@ def test_float32_weights_are_free_of_the_rounding_of_a_large_log_sum_exp(determi
     )  # fmt: skip
 
 
+@pytest.mark.parametrize("level", [-1e7, -1e9, torch.finfo(torch.float32).min])
+def test_float32_weights_sum_to_one_under_any_finite_bias(level):
+    """The log-sum-exp of such a row has lost its number of keys."""
+    q, k, v = random_qkv("cpu", 100, dtype=torch.float32)
+    bias = torch.zeros(100)
+    bias[:4] = level
+    score = lambda s, b, h, i, j: s + bias[i]
+    out = flashmsa.attention(q, k, v.requires_grad_(), score_mod=score, precise=True)
+    (dv,) = torch.autograd.grad(out.sum(), v)
+    torch.testing.assert_close(dv.sum(2), torch.full((2, 2, 64), 100.0))
+
+
 def test_float32_sums_of_many_terms_in_a_table():
     """Each entry has 65,536 terms of one sign."""
     q, k, v = random_qkv("cpu", 1024, batch=1, heads=4, dim=16, dtype=torch.float32)

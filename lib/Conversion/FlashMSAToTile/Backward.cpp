@@ -424,15 +424,18 @@ void Backward::streamKeys(const Kernel &kernel, Loops &loops) {
       whole =
           whole + e.make<math::ExpOp>(sink - levels * RowStatistics::kDepth);
     // Where the weights do not sum to 1, the row has keys that are not here.
-    // The sum carries the rounding of the log-sum-exp.
-    Expr rounding = clamp(abs(levels) * (RowStatistics::kDepth * 0x1p-21),
-                          p.element.isF32() ? 0x1p-18 : 1e-4, 0.25);
+    // The sum carries the rounding of the log-sum-exp, of which corrections can
+    // take out any amount.
+    Expr rounding = abs(levels) * (RowStatistics::kDepth * 0x1p-21);
+    rounding = rows->corrections ? max(rounding, 0x1p-18)
+                                 : clamp(rounding, 1e-4, 0.25);
     Expr exact = sums[1] / whole;
     if (lseGrad)
       exact = exact -
               loadColumn(lseGrad, p.queries.forStore(corner.batch, corner.head,
                                                      corner.row));
-    Expr isWhole = abs(whole - 1) < rounding;
+    Expr isWhole = abs(rows->corrections ? e.make<math::LogOp>(whole)
+                                         : whole - 1) < rounding;
     e.store(select(isWhole, exact, baselines), rows->baselines, statistics);
     if (rows->corrections)
       e.store(select(isWhole, 1 / whole, 1), rows->corrections, statistics);

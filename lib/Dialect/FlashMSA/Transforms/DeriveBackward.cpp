@@ -121,9 +121,7 @@ private:
         op.getLse(), outputGrad, lseGrad, scale, wrt.getArrayRef(),
         op.getScaleAndClauses().drop_front(scale ? 1 : 0), op.getOffsetKinds(),
         options.deterministic, op.getWeightRegions().size());
-    // In f32 `wrt` does not imply it, but these rows are known to be whole.
-    if (options.precise || op->hasAttr(kPreciseAttrName) ||
-        (!wrt.empty() && op.getQuery().getType().getElementType().isF32()))
+    if (options.precise || op->hasAttr(kPreciseAttrName))
       backward->setAttr(kPreciseAttrName, e.getUnitAttr());
     IRMapping mapping;
     op.getMask().cloneInto(&backward.getMask(), mapping);

@@ -101,21 +101,3 @@ func.func @rounded(%q: !x, %k: !x, %v: !x) -> (!x, !x) {
   %out, %remainder = flashmsa.round %wide : !wide to !x
   return %out, %remainder : !x, !x
 }
-
-// -----
-
-!x = tensor<1x4x8x64xf32>
-
-// In f32, only a gradient of the score's own makes the op precise.
-// CHECK-LABEL: func.func @wide_backward(
-// CHECK:         flashmsa.attention_backward {{.*}} wrt(
-// CHECK:         {flashmsa.precise}
-// CHECK:         flashmsa.attention_backward
-// CHECK-NOT:     flashmsa.precise
-// CHECK:         return
-func.func @wide(%x: !x, %scale: f32) -> !x {
-  %first:2 = flashmsa.attention %x, %x, %x : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
-  %second:2 = flashmsa.attention %first#0, %x, %x scale(%scale)
-      : (!x, !x, !x) -> (!x, tensor<1x4x8xf32>)
-  return %second#0 : !x
-}

@@ -64,9 +64,6 @@ def DeriveBackwardPass : Pass<"flashmsa-derive-backward", "::mlir::ModuleOp"> {
     through `flashmsa.attention` and `flashmsa.merge`. Any other op between a
     float argument and a float result is an error, and so is a float argument
     that reaches a weight region.
-
-    A backward op of f32 with `wrt` always gets `flashmsa.precise`, which `wrt`
-    implies in 16 bits.
   }];
   let options = [
     Option<"deterministic", "deterministic", "bool", /*default=*/"false",
