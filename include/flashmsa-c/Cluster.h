@@ -87,7 +87,8 @@ int32_t flashmsaCommunicatorRefuse(FlashmsaCommunicator *communicator,
                                    void *stream);
 
 /** Where the shards of a sequence lie, and what one mask needs moved. The
- * derived function `f_plan` fills it in, and may do so again. */
+ * derived function `f_plan` fills it in, and must do so again when the contents
+ * of a tensor that the mask depends on have changed: no call checks those. */
 typedef struct FlashmsaPlan FlashmsaPlan;
 
 /** All ranks call this, each with the lengths of its own shards. With

@@ -35,7 +35,6 @@ using namespace cluster;
 
 namespace {
 
-constexpr llvm::StringLiteral kPlanningAttr = "flashmsa.planning";
 constexpr double kNoKeys = -std::numeric_limits<double>::infinity();
 
 class Sharder {

@@ -143,6 +143,18 @@ static Operation *copyWithInputs(Operation *op, OpBuilder &builder,
   return builder.clone(*op, copies);
 }
 
+/// The tensors whose contents a plan for `op` depends on. Its signature covers
+/// only their sizes.
+static SmallVector<Value> getTables(AttentionOpInterface op) {
+  SetVector<Value> inputs;
+  getUsedValuesDefinedAbove(op.getMask(), inputs);
+  for (Clause clause : kClauses)
+    if (Value given = op.getClause(clause); given && clause != kSinks)
+      inputs.insert(given);
+  return llvm::filter_to_vector(
+      inputs, [](Value x) { return isa<ShapedType>(x.getType()); });
+}
+
 LogicalResult derivePlanning(func::FuncOp function,
                              ArrayRef<AttentionOpInterface> ops) {
   FailureOr<func::FuncOp> planning =
@@ -153,12 +165,20 @@ LogicalResult derivePlanning(func::FuncOp function,
   auto builder = OpBuilder::atBlockEnd(planning->addEntryBlock());
   builder.setInsertionPoint(func::ReturnOp::create(builder, function.getLoc()));
 
-  DenseSet<Value> planned;
+  DenseMap<Value, AttentionOpInterface> planned;
   for (AttentionOpInterface op : ops) {
     auto sharded = op->getParentOfType<ShardedOp>();
     Value plan = sharded.getPlanMutable().get();
-    if (!planned.insert(plan).second)
+    if (auto [first, isNew] = planned.try_emplace(plan, op); !isNew) {
+      if (getTables(op) != getTables(first->second))
+        emitWarning(
+            op.getLoc(),
+            "this op's plan is made for other tensors, and suits it "
+            "only if their contents are equal; give it a plan of its own")
+                .attachNote(first->second.getLoc())
+            << "the plan is made for this op";
       continue;
+    }
     IRMapping copies;
     copies.map(function.getArguments(), planning->getArguments());
     Operation *copy = copyWithInputs(op, builder, copies);

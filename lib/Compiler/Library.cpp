@@ -11,6 +11,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
 
 #include <dlfcn.h>
 
@@ -73,6 +74,16 @@ static bool isInCLibrary(StringRef name) {
   return library && dlsym(library, name.str().c_str());
 }
 
+/// Whether a header for `functions` has another use for `name`.
+static bool isDeclared(StringRef name, ArrayRef<func::FuncOp> functions) {
+  if (StringRef stem = name; stem.consume_back("_buffer_count"))
+    return llvm::any_of(functions,
+                        [&](func::FuncOp x) { return x.getName() == stem; });
+  llvm::Regex word(("[^[:alnum:]_]" + name + "[^[:alnum:]_]").str());
+  return name.starts_with_insensitive("flashmsa") &&
+         (word.match(kRuntimeHeader) || word.match(kClusterHeader));
+}
+
 /// Leaves out a tensor's encoding, which could end a comment.
 static std::string describeType(Type type) {
   if (auto tensor = dyn_cast<RankedTensorType>(type))
@@ -124,6 +135,9 @@ Expected<std::string> flashmsa::writeHeader(ArrayRef<func::FuncOp> functions,
     if (isInCLibrary(function.getName()))
       return createStringError("the C library has its own " +
                                function.getName() + "; rename the function");
+    if (isDeclared(function.getName(), functions))
+      return createStringError("the header has its own " + function.getName() +
+                               "; rename the function");
     declare(os, function);
   }
   os << "\n#ifdef __cplusplus\n}\n#endif\n";

@@ -84,6 +84,11 @@ Expected<Explanation> flashmsa::explain(Source &source,
     return createStringError("an explanation needs one public function, and a "
                              "buffer for each of its arguments");
 
+  if (llvm::any_of(functions.front().getArgumentTypes(),
+                   llvm::IsaPred<PlanType>))
+    return createStringError("an explanation has no ranks to plan with; take "
+                             "the attention out of `flashmsa.sharded`");
+
   Explanation explanation;
   explanation.text = ("target: " + options.target.name + "\n").str();
   std::deque<Findings> findings;

@@ -114,6 +114,10 @@ static LogicalResult prepare(func::FuncOp function) {
   if (failed(verifyEntryPoint(function)) || failed(verifyUpdates(function)))
     return failure();
   WalkResult walked = function.walk([](CallOpInterface call) -> WalkResult {
+    // The passes for clusters may have run already.
+    if (auto direct = dyn_cast<func::CallOp>(*call);
+        direct && direct.getCallee().starts_with(kRuntimePrefix))
+      return success();
     return call->emitOpError("cannot be inlined; call a function that has a "
                              "body and is not recursive");
   });

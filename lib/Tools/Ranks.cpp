@@ -8,6 +8,8 @@
 #include "flashmsa/Cluster/Passes.h"
 #include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -49,6 +51,14 @@ Expected<Ranks> Ranks::join(func::FuncOp function, double seconds) {
   Ranks self(function);
   if (llvm::none_of(function.getArgumentTypes(), isHandle))
     return self;
+  // A run needs both functions, and must see how each argument is used.
+  function->removeAttr(kPlanningAttr);
+  auto passes = PassManager::on<ModuleOp>(function.getContext());
+  passes.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  if (failed(passes.run(function->getParentOp())))
+    return createStringError("cannot inline the calls of @" +
+                             function.getName());
+
   bool isLaunched = llvm::any_of(
       std::array{"PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"},
       [](const char *name) { return std::getenv(name) != nullptr; });

@@ -15,7 +15,8 @@ namespace mlir::flashmsa {
 /// This process among those that `mpiexec` started, or alone.
 class Ranks {
 public:
-  /// Joins the others only if `function` takes a communicator or a plan.
+  /// Joins the others only if `function` takes a communicator or a plan. It
+  /// then has its calls inlined.
   static llvm::Expected<Ranks> join(func::FuncOp function, double seconds);
 
   /// `text` with this rank's number for each `{rank}`.

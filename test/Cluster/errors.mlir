@@ -57,3 +57,28 @@ func.func @late(%first: !flashmsa.plan, %second: !flashmsa.plan, %x: !data) {
 func.func @nothing_to_plan() attributes {flashmsa.planning = "only"} {
   return
 }
+
+// -----
+
+!data = tensor<1x1x8x16xf16>
+
+func.func @tables(%plan: !flashmsa.plan, %x: !data, %a: tensor<16xi32>, %c: tensor<16xi32>) {
+  flashmsa.sharded %plan {
+    // expected-note @+1 {{the plan is made for this op}}
+    %first:2 = flashmsa.attention %x, %x, %x mask(%b, %h, %i, %j) {
+      %keep = flashmsa.documents %i, %j, %a : tensor<16xi32>
+      flashmsa.yield %keep : i1
+    } : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)
+    %same:2 = flashmsa.attention %x, %x, %x mask(%b, %h, %i, %j) {
+      %keep = flashmsa.documents %i, %j, %a : tensor<16xi32>
+      flashmsa.yield %keep : i1
+    } : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)
+    // expected-warning @+1 {{plan is made for other tensors}}
+    %other:2 = flashmsa.attention %x, %x, %x mask(%b, %h, %i, %j) {
+      %keep = flashmsa.documents %i, %j, %c : tensor<16xi32>
+      flashmsa.yield %keep : i1
+    } : (!data, !data, !data) -> (!data, tensor<1x1x8xf32>)
+    flashmsa.sharded_yield
+  }
+  return
+}

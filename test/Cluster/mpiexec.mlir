@@ -14,6 +14,13 @@
 // RUN: %mpiexec -n 2 %{run} %s --input=random --input=%t/k{rank}.npy --input=%t/v{rank}.npy \
 // RUN:   --expected=%t/mean{rank}
 
+// The pipelines take what the passes for clusters have written.
+// RUN: msa-opt %s --flashmsa-shard-attention -o %t/sharded.mlir
+// RUN: %mpiexec -n 2 %{run} %s --lowered=%t/sharded.mlir --input=random --input=%t/k{rank}.npy \
+// RUN:   --input=%t/v{rank}.npy --expected=%t/mean{rank}
+// RUN: msa-opt %examples/cluster/all-reduce.mlir --flashmsa-lower-collectives -o %t/lowered.mlir
+// RUN: %mpiexec -n 3 %{run} %examples/cluster/all-reduce.mlir --lowered=%t/lowered.mlir --expected=%t/sum{rank}
+
 // RUN: not %{run} %s --input=random 2>&1 | FileCheck %s --check-prefix=COUNT
 // COUNT: has 3 arguments besides communicators and plans
 

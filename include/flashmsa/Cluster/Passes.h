@@ -14,6 +14,8 @@ namespace mlir::flashmsa {
 
 /// Names the function that fills in the plans of another.
 constexpr llvm::StringLiteral kPlanSuffix = "_plan";
+/// The attribute of a function that keeps only itself, or only that one.
+constexpr llvm::StringLiteral kPlanningAttr = "flashmsa.planning";
 
 } // namespace mlir::flashmsa
 

@@ -137,6 +137,8 @@ struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(verifyHasNoShards(getOperation())))
+      return signalPassFailure();
     getOperation()->walk([](MergeOp op) {
       checkSizes(op);
       decompose(op);

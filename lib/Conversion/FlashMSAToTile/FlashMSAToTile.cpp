@@ -103,6 +103,8 @@ struct TilePass : flashmsa::impl::FlashMSATileBase<TilePass> {
   }
 
   void runOnOperation() override {
+    if (failed(verifyHasNoShards(getOperation())))
+      return signalPassFailure();
     lowerUnfusedRounding(getOperation());
     // A walk could not go on from an op that erases the next.
     SmallVector<Operation *> ops;

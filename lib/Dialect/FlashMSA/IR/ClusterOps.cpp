@@ -76,3 +76,12 @@ LogicalResult ShardedOp::verifyRegions() {
     return emitOpError("cannot be within another 'flashmsa.sharded'");
   return success();
 }
+
+LogicalResult mlir::flashmsa::verifyHasNoShards(Operation *root) {
+  WalkResult walked = root->walk([](AttentionOpInterface op) -> WalkResult {
+    if (!op->getParentOfType<ShardedOp>())
+      return success();
+    return op.emitOpError("is on shards; run --flashmsa-shard-attention first");
+  });
+  return failure(walked.wasInterrupted());
+}

@@ -121,6 +121,10 @@ void printMaskParameters(OpAsmPrinter &printer, Operation *op,
 ParseResult parseMaskRegion(OpAsmParser &parser, Region &mask);
 void printMaskRegion(OpAsmPrinter &printer, Operation *op, Region &mask);
 
+/// For a pass that would take shards for whole sequences. Fails, with an error,
+/// if `root` holds attention on shards.
+LogicalResult verifyHasNoShards(Operation *root);
+
 } // namespace mlir::flashmsa
 
 #include "flashmsa/Dialect/FlashMSA/IR/AttentionInterface.h.inc"
