@@ -2,6 +2,7 @@
 
 #include "Array.h"
 
+#include "flashmsa/Dialect/FlashMSA/IR/FlashMSA.h"
 #include "flashmsa/Runtime/Float16.h"
 
 #include "mlir/IR/BuiltinTypes.h"
@@ -29,11 +30,14 @@ static constexpr ElementInfo kElements[] = {
     {"i64", 64}, {"f16", 16},     {"bf16", 16},     {"f32", 32},
     {"f64", 64}, {"f8E4M3FN", 8}, {"f8E4M3FNUZ", 8}};
 
+bool flashmsa::isHandle(Type type) {
+  return isa<CommunicatorType, PlanType>(type);
+}
+
 std::optional<FlashmsaElementType> flashmsa::getBufferElementType(Type type) {
   if (auto tensor = dyn_cast<RankedTensorType>(type))
     type = tensor.getElementType();
-  // The types of our dialect are handles.
-  if (type.isIndex() || type.getDialect().getNamespace() == "flashmsa")
+  if (type.isIndex() || isHandle(type))
     return FLASHMSA_I64;
   std::string name;
   llvm::raw_string_ostream(name) << type;

@@ -11,6 +11,9 @@
 
 namespace mlir::flashmsa {
 
+/// Whether a value of `type` is an address in the runtime, passed as an i64.
+bool isHandle(Type type);
+
 /// How the elements of a scalar or tensor type are passed, if they can be.
 std::optional<FlashmsaElementType> getBufferElementType(Type type);
 

@@ -18,10 +18,6 @@ using llvm::createStringError;
 using llvm::Error;
 using llvm::Expected;
 
-static bool isHandle(Type type) {
-  return isa<CommunicatorType, PlanType>(type);
-}
-
 /// The first attention op under `plan`, or null.
 static AttentionOpInterface findFirstUser(Value plan) {
   AttentionOpInterface first;

@@ -240,9 +240,15 @@ static Expected<std::vector<Array>> readExpected(StringRef directory,
   return arrays;
 }
 
-static void printSummaries(StringRef kind, ArrayRef<Array> arrays) {
-  for (auto [index, array] : llvm::enumerate(arrays)) {
-    outs() << kind << " " << index << ": " << array.describe();
+static void printSummaries(StringRef kind, TypeRange types,
+                           ArrayRef<Array> arrays) {
+  for (auto [index, type, array] : llvm::enumerate(types, arrays)) {
+    outs() << kind << " " << index << ": ";
+    if (isHandle(type)) {
+      outs() << type << "\n";
+      continue;
+    }
+    outs() << array.describe();
     int64_t size = array.size(), nans = 0;
     double least = HUGE_VAL, most = -HUGE_VAL;
     for (int64_t i = 0; i < size; ++i) {
@@ -379,7 +385,7 @@ static Error run(RunFlags &flags) {
     return inputs.takeError();
 
   outs() << "running @" << function.getName() << " on " << description << "\n";
-  printSummaries("argument", *inputs);
+  printSummaries("argument", function.getArgumentTypes(), *inputs);
   outs().flush();
 
   // All ones is a NaN in every floating-point type.
@@ -390,7 +396,7 @@ static Error run(RunFlags &flags) {
   if (!execution)
     return execution.takeError();
   ArrayRef<Array> results = execution->call.getResults();
-  printSummaries("result", results);
+  printSummaries("result", function.getResultTypes(), results);
   if (target->isSimulated)
     printCounters(execution->simulation);
   ranks->report(outs());

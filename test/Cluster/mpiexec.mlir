@@ -6,6 +6,7 @@
 // RUN: %mpiexec -n 3 %{run} %examples/cluster/all-reduce.mlir --output=%t/sum{rank} | FileCheck %s
 // RUN: cmp %t/sum0/result0.npy %t/sum2/result0.npy
 // RUN: not cmp -s %t/sum0/result1.npy %t/sum2/result1.npy
+// CHECK: argument 0: !flashmsa.communicator{{$}}
 // CHECK: rank 2 of 3 sent {{[1-9][0-9]*}} bytes
 
 // The keys are all alike, so a query gets the mean of the values up to its own:
