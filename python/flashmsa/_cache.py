@@ -7,6 +7,7 @@ checksum, so any process may read, replace or delete any file at any time.
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -108,7 +109,17 @@ def _directory() -> Iterator[int]:
     try:
         status = os.fstat(directory)
         if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+            _report_open(path)
             raise PermissionError(f"{path} is not private")
         yield directory
     finally:
         os.close(directory)
+
+
+@functools.cache
+def _report_open(path: Path) -> None:
+    logging.getLogger("flashmsa").warning(
+        "flashmsa does not use its cache in %s, which another user owns or can reach. "
+        "Run chmod 700 on it, or set FLASHMSA_CACHE_DIR.",
+        path,
+    )

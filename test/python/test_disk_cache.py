@@ -210,10 +210,16 @@ def test_user_without_a_home(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_directory_that_others_can_write_is_not_used(root):
+@pytest.mark.parametrize("mode", [0o777, 0o755])
+def test_directory_that_others_can_reach_is_reported_once_and_not_used(root, caplog, mode):
     compiles()
-    entries(root)[0].parent.chmod(0o777)
-    assert compiles()
+    directory = entries(root)[0].parent
+    directory.chmod(mode)
+    assert [compiles(), compiles()] == [True, True]
+    (message,) = caplog.messages
+    assert str(directory) in message
+    directory.chmod(0o700)
+    assert not compiles()
 
 
 def test_default_location(tmp_path, monkeypatch):
