@@ -102,24 +102,24 @@ def _root() -> Path:
 def _directory() -> Iterator[int]:
     """Entries are machine code, so nobody else may be able to write them. Files are reached
     through the descriptor, so that the directory in use is the one that was checked."""
-    path = _root() / f"programs-{os.geteuid()}"
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.mkdir(mode=0o700, exist_ok=True)
-    directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        status = os.fstat(directory)
-        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-            _report_open(path)
-            raise PermissionError(f"{path} is not private")
+    with contextlib.ExitStack() as stack:
+        try:
+            path = _root() / f"programs-{os.geteuid()}"
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.mkdir(mode=0o700, exist_ok=True)
+            directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            stack.callback(os.close, directory)
+            status = os.fstat(directory)
+            if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+                raise PermissionError(f"{path} must be this user's own, with mode 700")
+        except OSError as error:
+            _report_once(str(error))
+            raise
         yield directory
-    finally:
-        os.close(directory)
 
 
 @functools.cache
-def _report_open(path: Path) -> None:
+def _report_once(cause: str) -> None:
     logging.getLogger("flashmsa").warning(
-        "flashmsa does not use its cache in %s, which another user owns or can reach. "
-        "Run chmod 700 on it, or set FLASHMSA_CACHE_DIR.",
-        path,
+        "flashmsa has no disk cache: %s. FLASHMSA_CACHE_DIR chooses another place.", cause
     )

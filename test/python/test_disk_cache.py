@@ -91,9 +91,11 @@ def test_chosen_ptxas_goes_before_the_wheel(tmp_path):
     assert "missing' is not a program" in done.stderr
 
 
-def test_directory_that_cannot_be_made(root):
+def test_directory_that_cannot_be_made(root, caplog):
     root.write_text("a file")
     assert [compiles(), compiles()] == [True, True]
+    (message,) = caplog.messages
+    assert str(root) in message
 
 
 def test_disk_that_fills_in_mid_write(root):
@@ -186,11 +188,12 @@ def test_entry_under_another_name_is_not_used(root):
     assert _cache.load("b") is None
 
 
-def test_link_in_place_of_the_directory_is_not_used(root):
+def test_link_in_place_of_the_directory_is_not_used(root, caplog):
     compiles()
     directory = entries(root)[0].parent
     directory.symlink_to(directory.rename(root / "elsewhere"))
     assert compiles()
+    assert str(directory) in caplog.text
 
 
 def test_directory_of_another_user_is_not_used(root, monkeypatch):
