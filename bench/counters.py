@@ -18,6 +18,8 @@ from typing import NamedTuple
 
 import torch
 
+import flashmsa
+
 from .contenders import BACKWARD, FLASHMSA, FORWARD, PASSES, Contender, prepared
 from .measure import BACKWARD_FLOPS
 from .precompile import Job, precompile
@@ -45,19 +47,21 @@ class Kernel(NamedTuple):
     memory_percent: float
 
 
-def main() -> None:
+def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.counters", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", default=["*"], metavar="NAME", help="or patterns")
     add("--passes", nargs="+", choices=PASSES, default=[FORWARD, BACKWARD], help="to profile")
+    add("--options", nargs="+", default=[flashmsa.compiler.options], help="one for each schedule")
     add("--profiled", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     jobs = [
-        (workload, Contender(FLASHMSA, "", timed_pass))
+        (workload, Contender(FLASHMSA, options, timed_pass))
         for workload in WORKLOADS
         if any(fnmatch.fnmatch(workload.name, pattern) for pattern in args.only)
         for timed_pass in args.passes
         if timed_pass == FORWARD or TARGETS[workload.name].backward
+        for options in args.options
     ]
     if not jobs:
         parser.error(f"no workload matches and has such a pass; choose from {', '.join(TARGETS)}")
@@ -71,7 +75,7 @@ def main() -> None:
         log = Path(folder, "log")
         options = "--csv --page raw --print-units base --clock-control none"
         profiler = ["ncu", *options.split(), "--profile-from-start", "off", "--log-file", str(log)]
-        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", *sys.argv[1:]]
+        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", *argv]
         command = [*profiler, "--metrics", ",".join(METRICS), *ourselves]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         lines = log.read_text().splitlines()
@@ -83,7 +87,8 @@ def main() -> None:
         jobs, done.stdout.split(), parse(lines), strict=True
     ):
         cells = " | ".join(f"{share:.0%}" for share in shares(kernels, float(flops)))
-        print(f"| {workload.name} | {contender.timed_pass} | {cells} |")
+        name = f"{workload.name} {contender.options}".rstrip()
+        print(f"| {name} | {contender.timed_pass} | {cells} |")
 
 
 def parse(lines: Iterable[str]) -> list[list[Kernel]]:
@@ -128,4 +133,4 @@ def _run(jobs: Sequence[Job]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
