@@ -47,14 +47,14 @@ class Kernel(NamedTuple):
     memory_percent: float
 
 
-def main(argv: Sequence[str]) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.counters", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", default=["*"], metavar="NAME", help="or patterns")
     add("--passes", nargs="+", choices=PASSES, default=[FORWARD, BACKWARD], help="to profile")
     add("--options", nargs="+", default=[flashmsa.compiler.options], help="one for each schedule")
     add("--profiled", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args(argv)
+    args = parser.parse_args()
     jobs = [
         (workload, Contender(FLASHMSA, options, timed_pass))
         for workload in WORKLOADS
@@ -73,9 +73,9 @@ def main(argv: Sequence[str]) -> None:
     precompile(jobs, "cuda")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        options = "--csv --page raw --print-units base --clock-control none"
-        profiler = ["ncu", *options.split(), "--profile-from-start", "off", "--log-file", str(log)]
-        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", *argv]
+        flags = "--csv --page raw --print-units base --clock-control none"
+        profiler = ["ncu", *flags.split(), "--profile-from-start", "off", "--log-file", str(log)]
+        ourselves = [sys.executable, "-m", "bench.counters", "--profiled", *sys.argv[1:]]
         command = [*profiler, "--metrics", ",".join(METRICS), *ourselves]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         lines = log.read_text().splitlines()
@@ -133,4 +133,4 @@ def _run(jobs: Sequence[Job]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
